@@ -1,0 +1,26 @@
+"""tinynet: a readable, fast neural-network engine."""
+
+from tinynet import (
+    activations,
+    backend,
+    callbacks,
+    datasets,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    plots,
+    utils,
+)
+from tinynet.autodiff import Tensor, grad, gradients, no_grad, op
+from tinynet.backend import get_backend, set_backend, use_backend
+from tinynet.gradcheck import gradcheck
+from tinynet.layers import Input
+from tinynet.models import Model, Sequential
+
+__version__ = "0.1.0"
+
+backend.set_backend_from_environment()

@@ -1,0 +1,108 @@
+"""Where arrays live and which kernels replace the readable ops.
+
+Ops call NumPy functions, which hand CuPy arrays on to CuPy. Only making an array from nothing
+needs `backend.xp`, the array module in use.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a NumPy or a CuPy array
+
+KERNEL_PACKAGES = {"numpy": None, "numba": "tinynet.kernels.cpu", "cupy": "tinynet.kernels.cuda"}
+
+name = "numpy"
+xp: Any = np
+kernels: Mapping[str, Callable[..., Any]] = {}  # by the name of the op that each replaces
+
+
+class BackendError(RuntimeError):
+    """The backend that was asked for cannot run on this machine."""
+
+
+class Mode(threading.local):
+    """How ops behave in the present thread. Change it with `setting`."""
+
+    recording = True  # ops add themselves to the graph
+    kernels = True  # kernels may replace readable ops
+    checking = True  # ops may look at values to check them, which makes a GPU wait
+    watcher: Any = None  # is told of each op, forward and backward
+    replay: Any = None  # the replay that the present step is being captured for
+
+
+mode = Mode()
+
+
+@contextmanager
+def setting(**changes: Any) -> Iterator[None]:
+    """Change `mode` for the length of a `with` block."""
+    before = {key: getattr(mode, key) for key in changes}
+    vars(mode).update(changes)
+    try:
+        yield
+    finally:
+        vars(mode).update(before)
+
+
+def set_backend(backend: str) -> None:
+    """Run all later ops on "numpy" (readable code alone), "numba" (CPU kernels) or "cupy"."""
+    global name, xp, kernels
+    if backend not in KERNEL_PACKAGES:
+        raise ValueError(f"Unknown backend {backend!r}. Choose from {', '.join(KERNEL_PACKAGES)}.")
+    package = KERNEL_PACKAGES[backend]
+    xp, kernels = import_module(package).load() if package else (np, {})
+    name = backend
+
+
+def get_backend() -> str:
+    return name
+
+
+@contextmanager
+def use_backend(backend: str) -> Iterator[None]:
+    """Switch the process's backend for the length of a `with` block."""
+    before = name
+    set_backend(backend)
+    try:
+        yield
+    finally:
+        set_backend(before)
+
+
+def set_backend_from_environment() -> None:
+    set_backend(os.environ.get("TINYNET_BACKEND") or "numba")
+
+
+def on_device(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if on_device(array) else np.asarray(array)
+
+
+def to_backend(array: Array) -> Array:
+    return to_host(array) if xp is np else xp.asarray(array)
+
+
+def varying(compute: Callable[[], float], dtype: Any) -> Array:
+    """A number that changes from step to step, such as a learning rate, as a 0-d array.
+
+    A replayed step runs none of its Python, except that it calls `compute` again.
+    """
+    if mode.replay:
+        return mode.replay.slot(compute, dtype)
+    return xp.full((), compute(), dtype)
+
+
+def has_room_for(size: int) -> bool:
+    """Whether `size` bytes of data can stay on the device and leave half of it for the work."""
+    if xp is np:
+        return True
+    return size < (xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes()) / 2

@@ -1,0 +1,64 @@
+"""A user's arrays, handed out as float32 batches. The whole set is never converted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinynet import backend
+from tinynet.arguments import positive
+from tinynet.autodiff import Tensor, wrap
+from tinynet.ops.stepping import take_batch
+from tinynet.utils import Scaled
+
+
+def as_rows(name: str, data: Any) -> Scaled:
+    """Arrays, lists, pandas objects and memory maps, with one example in each row."""
+    if data is None:
+        raise ValueError(f"{name} is missing.")
+    values, divisor = (data.values, data.divisor) if isinstance(data, Scaled) else (data, 1)
+    try:
+        values = np.asarray(values)
+        if values.dtype.kind == "O":
+            values = values.astype(np.float32)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not values of type {values.dtype}.")
+    if values.ndim == 0 or values.size == 0:
+        raise ValueError(f"{name} has no examples: its shape is {values.shape}.")
+    return Scaled(values, divisor)
+
+
+class Batches:
+    """Takes the same rows from each of its sources, in a chosen order."""
+
+    def __init__(self, sources: Sequence[Scaled], batch_size: int | None) -> None:
+        self.rows = len(sources[0])
+        self.batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
+        self.count = -(-self.rows // self.batch_size)
+        self.resident = backend.has_room_for(sum(source.values.nbytes for source in sources))
+        self._place = backend.to_backend if self.resident else np.asarray
+        self._arrays = [self._place(source.values) for source in sources]
+        self._divisors = [float(source.divisor) for source in sources]
+        self._order = self._place(np.arange(self.rows))
+        self._taken = 0
+
+    def restart(self, order: np.ndarray | None = None) -> None:
+        self._taken = 0
+        if order is not None:
+            self._order[...] = self._place(order)
+
+    def runs(self, longest: int) -> list[tuple[int, int]]:
+        """One pass over the rows, as (batch size, number of batches). A short batch comes last."""
+        full, rest = divmod(self.rows, self.batch_size)
+        runs = [(self.batch_size, min(longest, full - i)) for i in range(0, full, longest)]
+        return runs + [(rest, 1)] * bool(rest)
+
+    def take(self, size: int) -> list[Tensor]:
+        def advance() -> int:
+            self._taken += size
+            return self._taken - size
+
+        start = backend.varying(advance, np.int64) if self.resident else np.array(advance())
+        return [wrap(x) for x in take_batch(self._arrays, self._divisors, self._order, start, size)]

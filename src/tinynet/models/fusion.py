@@ -1,0 +1,55 @@
+"""Runs neighbouring layers as one op, so that a kernel can keep what passes between them in cache.
+
+The result is the same as calling the layers one by one.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from tinynet import ops
+from tinynet.autodiff import Tensor
+from tinynet.layers.conv import Conv
+from tinynet.layers.core import Activation, Dense, Dropout
+from tinynet.layers.layer import Layer, LayerError
+from tinynet.layers.pooling import MaxPooling
+
+
+def run_layers(layers: Sequence[Layer], x: Tensor, training: bool) -> Tensor:
+    waiting = deque(layers)
+    while waiting:
+        layer = waiting.popleft()
+        if layer.built and (acts_as(layer, Dense) or acts_as(layer, Conv)):
+            try:
+                x = run_block(layer, waiting, x, training)
+            except ValueError as error:
+                raise LayerError.of(layer, x, error) from error
+        else:
+            x = layer(x, training=training)
+    return x
+
+
+def run_block(layer: Any, waiting: deque[Layer], x: Tensor, training: bool) -> Tensor:
+    """Run a dense or convolution layer along with those of the next layers that fit."""
+
+    def take(kind: type[Layer]) -> Any:
+        return waiting.popleft() if waiting and acts_as(waiting[0], kind) else None
+
+    activation = layer.activation
+    if activation is ops.linear and (separate := take(Activation)):
+        activation = separate.activation
+    pool = take(MaxPooling) if isinstance(layer, Conv) else None
+    dropout = take(Dropout)
+    rate = dropout.rate if dropout and training else 0
+    key = dropout.keys() if rate else None
+    if isinstance(layer, Dense):
+        return ops.dense_block(x, layer.kernel, layer.bias, activation, rate, key)
+    return ops.conv_block(
+        x, layer.kernel, layer.bias, layer.window, activation, pool and pool.window, rate, key
+    )
+
+
+def acts_as(layer: Layer, kind: type[Layer]) -> bool:
+    """False for a subclass that computes something of its own."""
+    own = type(layer)
+    return own.call is kind.call and own.__call__ is Layer.__call__

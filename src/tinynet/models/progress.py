@@ -1,0 +1,62 @@
+"""What a pass over the data prints: nothing, a bar, or one line at its end."""
+
+import sys
+import time
+from typing import Any
+
+from tinynet.callbacks import Logs
+
+SECONDS_BETWEEN_LOOKS = 0.1
+
+
+class Progress:
+    def __init__(self, title: str, steps: int, verbose: int | str) -> None:
+        if verbose not in ("auto", 0, 1, 2):
+            raise ValueError(f'verbose must be "auto", 0, 1 or 2, not {verbose!r}.')
+        self.title, self.steps, self.verbose = title, steps, verbose
+        self.done = 0
+        self.began = self.last_look = time.perf_counter()
+        self.bar: Any = None
+
+    def __enter__(self) -> "Progress":
+        if self.verbose in ("auto", 1):
+            from tqdm import tqdm
+
+            self.bar = tqdm(
+                desc=self.title,
+                total=self.steps,
+                bar_format="{desc} {n_fmt}/{total_fmt} |{bar:20}| {remaining} left{postfix}",
+                file=sys.stdout,
+                leave=False,
+                mininterval=SECONDS_BETWEEN_LOOKS if sys.stdout.isatty() else 1,  # spares logs
+                miniters=1,
+            )
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def advance(self, steps: int) -> bool:
+        """Count finished steps, and say whether it is time to look at the scores again."""
+        self.done += steps
+        return time.perf_counter() - self.last_look > SECONDS_BETWEEN_LOOKS
+
+    def show(self, logs: Logs) -> None:
+        self.last_look = time.perf_counter()
+        if self.bar is not None:
+            self.bar.set_postfix_str(describe(logs), refresh=False)
+            self.bar.update(self.done - self.bar.n)
+
+    def summarise(self, logs: Logs) -> None:
+        if self.verbose:
+            seconds = time.perf_counter() - self.began
+            parts = [self.title, f"{seconds:.2f}s", f"{1000 * seconds / self.steps:.3g} ms/step"]
+            print(" - ".join(filter(None, [*parts, describe(logs)])), flush=True)
+
+
+def describe(logs: Logs) -> str:
+    return " - ".join(
+        f"{name}: {value:{'.4f' if abs(value) > 1e-3 or value == 0 else '.3e'}}"
+        for name, value in logs.items()
+    )

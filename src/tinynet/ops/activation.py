@@ -1,0 +1,53 @@
+"""The non-linear functions between layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinynet.autodiff import Primitive, Tensor, as_tensor, identity, log, op, wrap
+from tinynet.ops.elementwise import exp, where
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def linear(x: Any) -> Tensor:
+    return as_tensor(x)
+
+
+@op
+def relu(x: Tensor) -> Primitive:
+    return np.maximum(x.data, 0), lambda g, y: where(y > 0, g, 0)
+
+
+@op
+def tanh(x: Tensor) -> Primitive:
+    return np.tanh(x.data), lambda g, y: g * (1 - y * y)
+
+
+@op
+def sigmoid(x: Tensor) -> Primitive:
+    # 1 / (1 + exp(-x)), arranged so that no exponent is positive
+    value = np.exp(np.minimum(x.data, 0)) / (1 + np.exp(-np.abs(x.data)))
+    return value, lambda g, y: g * y * (1 - y)
+
+
+@op
+def normalized_exp(x: Tensor, axis: int = -1) -> Primitive:
+    powers = np.exp(x.data - x.data.max(axis, keepdims=True))  # the shift cancels; no overflow
+    value = powers / powers.sum(axis, keepdims=True)
+    return value, lambda g, y: y * (g - (g * y).sum(axis, keepdims=True))
+
+
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    x = as_tensor(x)
+    probabilities = normalized_exp(x, axis)
+    if axis in (-1, x.ndim - 1):
+        probabilities.logits = identity(x) if x.assignable else x
+    return probabilities
+
+
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    x = as_tensor(x)
+    shifted = x - wrap(x.data.max(axis, keepdims=True))
+    return shifted - log(exp(shifted).sum(axis, keepdims=True))

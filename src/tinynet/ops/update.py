@@ -1,0 +1,57 @@
+"""The optimizers' rules. Each takes a weight, its gradient and its state; and returns the new
+weight and state. Every backend's update kernel is compiled from these same lines.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tinynet.backend import Array
+from tinynet.ops.routine import routine
+
+Arrays = tuple[Array, ...]
+Rule = Callable[..., Arrays]
+
+
+def sgd(w: Array, g: Array, rate: Array) -> Arrays:
+    return (w - rate * g,)
+
+
+def momentum(w: Array, g: Array, velocity: Array, rate: Array, beta: float) -> Arrays:
+    velocity = beta * velocity - rate * g
+    return w + velocity, velocity
+
+
+def nesterov(w: Array, g: Array, velocity: Array, rate: Array, beta: float) -> Arrays:
+    velocity = beta * velocity - rate * g
+    return w + beta * velocity - rate * g, velocity
+
+
+def rmsprop(w: Array, g: Array, square: Array, rate: Array, rho: float, epsilon: float) -> Arrays:
+    square = rho * square + (1 - rho) * g * g
+    return w - rate * g / np.sqrt(square + epsilon), square
+
+
+def adam(
+    w: Array,
+    g: Array,
+    mean: Array,
+    square: Array,
+    rate: Array,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+) -> Arrays:
+    mean = mean + (1 - beta_1) * (g - mean)
+    square = square + (1 - beta_2) * (g * g - square)
+    return w - rate * mean / (np.sqrt(square) + epsilon), mean, square
+
+
+@routine
+def update(
+    rule: Rule, groups: Sequence[Arrays], rate: Array, constants: tuple[float, ...], halted: Array
+) -> None:
+    """Apply `rule` in place to each (weight, gradient, *state), unless `halted` is non-zero."""
+    for w, g, *state in groups:
+        for array, new in zip((w, *state), rule(w, g, *state, rate, *constants)):
+            array[...] = np.where(halted, array, new)

@@ -1,0 +1,53 @@
+"""Seeding, and preparing arrays for a model."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinynet import seeds
+
+
+def set_random_seed(seed: int) -> None:
+    """Seed tinynet and, as Keras does, Python's and NumPy's global generators."""
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
+        raise ValueError(f"The seed must be an integer from 0 to 2**32 - 1, not {seed!r}.")
+    seeds.reset(seed)
+    random.seed(int(seed))
+    np.random.seed(seed)  # noqa: NPY002
+
+
+def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
+    """Turn integer labels of shape (...) or (..., 1) into one-hot rows (..., num_classes)."""
+    labels = np.asarray(x, np.float64)
+    if labels.ndim > 1 and labels.shape[-1] == 1:
+        labels = labels[..., 0]
+    classes = np.arange(num_classes or int(labels[np.isfinite(labels)].max(initial=0)) + 1)
+    if (wrong := labels[~np.isin(labels, classes)]).size:
+        raise ValueError(f"The label {wrong[0]:g} is not an integer from 0 to {classes[-1]}.")
+    return (labels[..., None] == classes).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """`values / divisor` without the float copy: a model divides each batch as it takes it.
+
+    `Scaled(images, 255)` needs a quarter of the memory of `images.astype("float32") / 255`.
+    """
+
+    values: np.ndarray
+    divisor: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, key: Any) -> "Scaled":
+        return Scaled(self.values[key], self.divisor)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.values.astype(np.float32) / self.divisor, dtype)
