@@ -36,8 +36,7 @@ class Tensor:
     assignable = False  # true for tensors that a user or a layer made, not for results of ops
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        data = data.data if isinstance(data, Tensor) else data
-        array = data.copy() if backend.on_device(data) else np.array(data, order="C")
+        array = backend.own_copy(data.data if isinstance(data, Tensor) else data)
         if array.dtype.kind not in "biuf":
             raise TypeError(f"A Tensor holds real numbers, not values of type {array.dtype}.")
         self._data = array.astype(float) if requires_grad and array.dtype.kind != "f" else array
@@ -241,7 +240,7 @@ class Op:
             return self.function(*inputs, *settings, **named)  # its parts record themselves
 
         y = wrap(value)
-        if mode.recording and any([x is not None and x.requires_grad for x in inputs]):  # noqa: C419
+        if mode.recording and rules and any(x is not None and x.requires_grad for x in inputs):
             versions = [0 if x is None else x.version for x in inputs]
             y.node = Node(next(_serials), self, inputs, versions, (settings, named), rules, kernel)
             y.requires_grad = True
@@ -279,6 +278,7 @@ def backpropagate(
     seed = wrap(np.ones_like(output.data)) if seed is None else as_tensor(seed, like=output)
     if seed.shape != output.shape:
         raise ValueError(f"The gradient has shape {seed.shape}, but the tensor {output.shape}.")
+    seed = seed if seed.dtype == output.dtype else cast(seed, output.dtype)
 
     stops = set(stop_at)
     pending = {output: seed}  # the sum, so far, of what each tensor's users sent back
@@ -306,17 +306,19 @@ def input_gradients(y: Tensor, g: Tensor) -> list[tuple[Tensor, Tensor]]:
     needs = [x is not None and x.requires_grad for x in inputs]
     wanted = list(itertools.compress(inputs, needs))
 
+    # A kernel's gradients have no graph, and belong to the backend that ran it.
+    is_usable = kernel and not mode.recording and kernel is backend.kernels.get(op.name)
+    arrays = rules(g.data, needs) if is_usable else NotImplemented
     if not kernel:
         shares = [rule(g, y) for rule in itertools.compress(rules, needs)]
         shares = [unbroadcast(as_tensor(share), x, op) for share, x in zip(shares, wanted)]
-    elif mode.recording or kernel is not backend.kernels.get(op.name):
-        # A kernel's gradient has no graph and is tied to its backend, so ask the readable op.
+    elif arrays is NotImplemented:  # so run the readable op, and differentiate that
         with setting(recording=True, kernels=False):
             twins = [identity(x) if need else x for x, need in zip(inputs, needs)]
             again = op(*twins, *settings, **named)
         shares = gradients(again, list(itertools.compress(twins, needs)), g, mode.recording)
     else:
-        shares = [wrap(share) for share in itertools.compress(rules(g.data, needs), needs)]
+        shares = [wrap(array) for array in itertools.compress(arrays, needs)]
     if mode.watcher:
         mode.watcher.backward(y, g, shares)
     return list(zip(wanted, shares, strict=True))
@@ -358,7 +360,9 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
             output = as_tensor(f(*arguments, **named))
         inputs = [arguments[i] for i in positions]
         # Record only for a derivative that encloses this one: it shows as a leaf that is not ours.
-        found = gradients(output, inputs, record=outer_is_recording and bool(leaves(output) - {*inputs}))
+        found = gradients(
+            output, inputs, record=outer_is_recording and bool(leaves(output) - {*inputs})
+        )
         return found[0] if isinstance(argnums, int) else tuple(found)
 
     return gradient_of_f

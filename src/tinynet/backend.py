@@ -31,7 +31,7 @@ class Mode(threading.local):
 
     recording = True  # ops add themselves to the graph
     kernels = True  # kernels may replace readable ops
-    checking = True  # ops may look at values to check them, which makes a GPU wait
+    stepping = False  # inside a model's step, which must not look at values: a GPU would wait
     watcher: Any = None  # is told of each op, forward and backward
     replay: Any = None  # the replay that the present step is being captured for
 
@@ -89,6 +89,19 @@ def to_host(array: Array) -> np.ndarray:
 
 def to_backend(array: Array) -> Array:
     return to_host(array) if xp is np else xp.asarray(array)
+
+
+def own_copy(data: Any) -> Array:
+    """A contiguous copy. A large one starts on a cache line, so no vector load straddles two."""
+    if on_device(data):
+        return data.copy()
+    source = np.asarray(data)
+    if source.size < 256 or source.dtype.kind != "f":
+        return source.copy()
+    raw = np.empty(source.nbytes + 64, np.uint8)
+    copy = np.ndarray(source.shape, source.dtype, raw, offset=-raw.ctypes.data % 64)
+    copy[...] = source
+    return copy
 
 
 def varying(compute: Callable[[], float], dtype: Any) -> Array:

@@ -48,7 +48,7 @@ def label_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
             f"Each target has shape {y_true.shape[1:]}, which is not one label for each row of "
             f"scores {y_pred.shape[1:]}. For one-hot rows, use categorical_crossentropy."
         )
-    if mode.checking:
+    if not mode.stepping:
         labels, classes = y_true.numpy(), y_pred.shape[-1]
         if (wrong := labels[~np.isin(labels, np.arange(classes))]).size:
             raise ValueError(

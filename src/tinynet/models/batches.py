@@ -49,11 +49,10 @@ class Batches:
         if order is not None:
             self._order[...] = self._place(order)
 
-    def runs(self, longest: int) -> list[tuple[int, int]]:
-        """One pass over the rows, as (batch size, number of batches). A short batch comes last."""
-        full, rest = divmod(self.rows, self.batch_size)
-        runs = [(self.batch_size, min(longest, full - i)) for i in range(0, full, longest)]
-        return runs + [(rest, 1)] * bool(rest)
+    def next_run(self, longest: int) -> tuple[int, int]:
+        """The size and number of the next batches that are alike. A short one comes last."""
+        full, rest = divmod(self.rows - self._taken, self.batch_size)
+        return (self.batch_size, min(longest, full)) if full else (rest, 1)
 
     def take(self, size: int) -> list[Tensor]:
         def advance() -> int:

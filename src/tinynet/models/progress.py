@@ -37,6 +37,12 @@ class Progress:
         if self.bar is not None:
             self.bar.close()
 
+    @property
+    def stride(self) -> int:
+        """How many steps to take before the next chance to look: more when they are quick."""
+        pace = self.done / (time.perf_counter() - self.began + 1e-9)
+        return max(1, min(int(pace * SECONDS_BETWEEN_LOOKS), 8 * self.done, 1024))
+
     def advance(self, steps: int) -> bool:
         """Count finished steps, and say whether it is time to look at the scores again."""
         self.done += steps

@@ -1,6 +1,5 @@
 """The training loop: a step, and a pass of steps over the data."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,8 +15,6 @@ from tinynet.models.batches import Batches
 from tinynet.models.progress import Progress
 from tinynet.ops.stepping import repeat, tally
 from tinynet.optimizers import Optimizer
-
-STEPS_AT_A_TIME = 16  # between chances to show progress
 
 
 class Loop:
@@ -62,7 +59,8 @@ class Loop:
             self.optimizer.build(self.weights)
         rows_done = 0
         with stepping(self.model, self.batches, training=self.optimizer is not None):
-            for size, times in self.batches.runs(STEPS_AT_A_TIME):
+            while rows_done < self.batches.rows:
+                size, times = self.batches.next_run(progress.stride)
                 repeat(Step(self, size), times)
                 rows_done += size * times
                 if progress.advance(times):
@@ -90,6 +88,8 @@ class Step(NamedTuple):
 
 def per_example(scorer: Callable[..., Any], y: Tensor, outputs: Tensor) -> Tensor:
     """A loss or metric as one value for each row, however its function reduced it."""
+    if (*y.shape, 1) == outputs.shape:  # so that no function broadcasts (n,) with (n, 1)
+        y = y.reshape(outputs.shape)
     values = as_tensor((scorer.call if isinstance(scorer, Loss) else scorer)(y, outputs))
     if values.shape[:1] != y.shape[:1]:
         return ops.broadcast_to(values.mean(), y.shape[:1])
@@ -104,7 +104,7 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
     kernels = backend.mode.kernels and not is_toy
     try:
         with (
-            backend.setting(recording=training, checking=False, kernels=kernels),
+            backend.setting(recording=training, stepping=True, kernels=kernels),
             np.errstate(all="ignore"),  # a loss that is not finite gets an error of its own
         ):
             yield
@@ -116,8 +116,7 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
 
 def refuse_broken_weights(model: Layer, title: str) -> None:
     """A finite loss can still have an infinite gradient, and an epoch's last step would hide it."""
-    sums = ops.stack([wrap(w.data.sum()) for w in model.weights])
-    if not math.isfinite(sums.sum().item()):
+    if not np.stack([np.isfinite(w.data).all() for w in model.weights]).all():
         raise FloatingPointError(
             f"The weights are NaN or infinite after the last step of {title.lower()}. "
             "Lower the learning rate."

@@ -1,0 +1,92 @@
+"""Times `fit` beside the peers and prints a table of ratios: python benchmarks/run.py [--gpu]
+
+Each contender runs each of its settings in a fresh process, and its best one counts.
+"""
+
+import argparse
+import json
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from workloads import WORKLOADS
+
+
+class Contender(NamedTuple):
+    module: str
+    settings: list[str]
+    is_peer: bool = True
+
+
+LAYOUTS = ["channels_last", "channels_first"]
+CONTENDERS = {
+    "cpu": {
+        "tinynet": Contender("with_tinynet", ["numba"], is_peer=False),
+        "PyTorch": Contender("with_torch", [*LAYOUTS, "channels_last+compiled"]),
+        "Keras on TensorFlow": Contender(
+            "with_keras", ["tensorflow+unrolled", "tensorflow", "tensorflow+unrolled+xla"]
+        ),
+        "Keras on JAX": Contender("with_keras", ["jax", "jax+unrolled"]),
+        "tinynet, Numba's im2col alone": Contender("with_tinynet", ["numba+im2col"], is_peer=False),
+        "tinynet, numpy backend": Contender("with_tinynet", ["numpy"], is_peer=False),
+    },
+    "gpu": {
+        "tinynet": Contender("with_tinynet", ["cupy"], is_peer=False),
+        "PyTorch eager": Contender("with_torch", LAYOUTS),
+        "PyTorch, CUDA graphs": Contender("with_torch", [f"{each}+graphs" for each in LAYOUTS]),
+        "PyTorch, compiled, CUDA graphs": Contender(
+            "with_torch", ["channels_last+compiled+graphs"]
+        ),
+        "JAX": Contender("with_jax", ["scan", "scan+graphs"]),
+        "PyTorch, CUDA graphs, TF32 (less precise)": Contender(
+            "with_torch", ["channels_last+graphs+tf32"], is_peer=False
+        ),
+    },
+}
+PATIENCE_SECONDS = 120  # for a second or later setting; some are a hundred times slower
+
+
+def best_time(workload: str, device: str, contender: Contender) -> float:
+    """Milliseconds a training step, with the epoch's shuffling and validation shared out."""
+    best = math.inf
+    for setting in contender.settings:
+        # A setting that is clearly behind an earlier one stops after one warm epoch.
+        arguments = [workload, device, contender.module, setting, str(1.3 * best)]
+        command = [sys.executable, Path(__file__).with_name("measure.py"), *arguments]
+        timeout = None if best == math.inf else PATIENCE_SECONDS
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            outcome = f"given up after {timeout} s"
+        else:
+            outcome = done.stderr[-1500:] if done.returncode else done.stdout.splitlines()[-1]
+            best = best if done.returncode else min(best, json.loads(outcome)["ms"])
+        print(workload, contender.module, setting, outcome, file=sys.stderr, flush=True)
+    return best
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(WORKLOADS)}")
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--only", default="", help="a regular expression for the contenders")
+    options = parser.parse_args()
+    device, workloads = "gpu" if options.gpu else "cpu", options.workloads or list(WORKLOADS)[:3]
+    contenders = {k: v for k, v in CONTENDERS[device].items() if re.search(options.only, k)}
+
+    times = {w: {k: best_time(w, device, v) for k, v in contenders.items()} for w in workloads}
+    print("\nms a step (speed relative to the fastest peer)\n")
+    print("| workload |", " | ".join(contenders), "|")
+    print("| --- " * (len(contenders) + 1) + "|")
+    for workload, row in times.items():
+        fastest = min((ms for k, ms in row.items() if contenders[k].is_peer), default=math.nan)
+        cells = [f"{ms:.3g} ({fastest / ms:.2f}x)" for ms in row.values()]
+        print(f"| {workload} |", " | ".join(cells).replace("inf (0.00x)", "failed"), "|")
+    return any(math.inf in row.values() for row in times.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,238 @@
+"""The gradients of `conv`, a group of images at a time.
+
+With dz the gradient of the convolution's own output, as (positions, filters):
+
+    dw = patches' @ dz        summed by each task, and then over the tasks in a fixed order
+    dx: dz @ w' gives each patch's gradient, which is added into the image one run at a time
+
+Behind max-pooling and ReLU most of dz is zero, and then both products visit only the rest.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinynet.autodiff import Shape
+from tinynet.kernels.accepts import output_shape
+from tinynet.kernels.cpu.conv_plan import Plan, crop, padded, plan_conv
+from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
+from tinynet.kernels.cpu.dropout import undo_relu
+from tinynet.kernels.cpu.jit import LANES, inner
+from tinynet.kernels.cpu.memory import NOTHING, empty
+from tinynet.kernels.cpu.pointers import on_stack
+from tinynet.kernels.cpu.pool import Pooling, unpool_images
+from tinynet.kernels.cpu.product import (
+    NO_FLOOR,
+    Finish,
+    Matrix,
+    Pointer,
+    Rows,
+    mark_nonzeros,
+    product,
+    sparse_is_faster,
+    sparse_product,
+)
+from tinynet.kernels.cpu.team import THREADS, Job, own, parallel, scratch, share, task_count
+from tinynet.ops.windows import Window
+
+CHUNK = 192  # positions at a time
+FILTER_CHUNK = 64
+TURNED_SIZE, MARKS_SIZE = CHUNK * FILTER_CHUNK, CHUNK
+SAMPLE = 1024  # elements of the gradient that decide between the dense and the sparse products
+
+
+class Scatter(NamedTuple):
+    """Positions in column-major order: neighbours in it do not add to the same memory."""
+
+    origins: Pointer
+    dz_rows: Pointer
+    patch_rows: Pointer  # i * patch
+    chunk_rows: Pointer  # i * CHUNK
+    steps: Pointer  # i
+
+
+@functools.lru_cache(256)
+def plan_scatter(image: Shape, window: Window, filters: int) -> Scatter:
+    plan = plan_conv(image, window, filters)
+    numbers = np.arange(len(plan.origins)).reshape(output_shape((plan.group, *image), window, 1))
+    order = np.concatenate([each.ravel(order="F") for each in numbers])
+    steps = np.arange(filters)
+    return Scatter(plan.origins[order], order * filters, steps * plan.patch, steps * CHUNK, steps)
+
+
+@inner
+def mostly_zero(g: Pointer, gate: Any, size: int, plan: Plan, pooling: Pooling) -> bool:
+    """Judged on a sample, which every task takes alike."""
+    y, is_relu, _ = gate
+    found = 0
+    for i in range(SAMPLE):
+        at = i * 0x9E3779B1 % min(size, 1 << 15)
+        found += g[at] != 0 and (not is_relu or y[at] > 0)
+    density = found / SAMPLE * (pooling.positions / plan.positions if pooling.tap_count else 1.0)
+    return sparse_is_faster(int(density * 64 * 64), 64, plan.run, 64) and plan.run >= 2 * LANES
+
+
+@inner
+def add_kernel_gradient(
+    dw: Pointer, x: Pointer, dz: Pointer, rows: int, plan: Plan, scatter: Scatter, is_sparse: bool
+) -> None:
+    """The sparse product gives dw transposed, as (filters, patch)."""
+    adding = Finish(True, False, dw, NO_FLOOR)
+    turned, marks = on_stack(TURNED_SIZE, np.float32), on_stack(MARKS_SIZE, np.int64)
+    for p in range(0, rows, CHUNK):
+        depth, origins = min(CHUNK, rows - p), plan.origins + p
+        if not is_sparse:
+            patches, slopes = Matrix(x, plan.taps, origins), Rows(dz, plan.filter_rows + p)
+            sums = Rows(dw, plan.filter_rows)
+            product(sums, patches, slopes, plan.patch, plan.filters, depth, adding)
+            continue
+        for f in range(0, plan.filters, FILTER_CHUNK):
+            filters = min(FILTER_CHUNK, plan.filters - f)
+            transpose(turned, CHUNK, dz + (p * plan.filters + f), plan.filters, depth, filters)
+            by_filter = Rows(turned, scatter.chunk_rows)
+            mark_nonzeros(marks, by_filter, filters, depth)
+            for k in range(0, plan.patch, plan.run):
+                sums, runs = Rows(dw + k, scatter.patch_rows + f), Rows(x + plan.taps[k], origins)
+                sparse_product(sums, by_filter, marks, runs, filters, plan.run, depth, adding)
+
+
+@inner
+def add_input_gradient(
+    dx: Pointer, w: Pointer, dz: Pointer, rows: int, plan: Plan, scatter: Scatter, is_sparse: bool
+) -> None:
+    """`w` is the kernel transposed, as (filters, patch)."""
+    adding = Finish(True, False, dx, NO_FLOOR)
+    marks = on_stack(MARKS_SIZE, np.int64)
+    deepest = FILTER_CHUNK if is_sparse else 4 * FILTER_CHUNK
+    for p in range(0, rows, CHUNK):
+        count = min(CHUNK, rows - p)
+        for f in range(0, plan.filters, deepest):
+            depth, slopes = min(deepest, plan.filters - f), Rows(dz + f, scatter.dz_rows + p)
+            if is_sparse:
+                mark_nonzeros(marks, slopes, count, depth)
+            for k in range(0, plan.patch, plan.run):
+                runs = Rows(dx + plan.taps[k], scatter.origins + p)
+                weights = Rows(w + k, scatter.patch_rows + f)
+                if is_sparse:
+                    sparse_product(runs, slopes, marks, weights, count, plan.run, depth, adding)
+                else:
+                    dense = Matrix(slopes.data, slopes.rows, scatter.steps)
+                    product(runs, dense, weights, count, plan.run, depth, adding)
+
+
+@parallel
+def backward(
+    job: Job,
+    dx: Pointer,
+    partials: Pointer,
+    needs: Any,
+    g: Pointer,
+    gate: Any,
+    winners: Pointer,
+    x: Pointer,
+    turned_kernel: Pointer,
+    images: int,
+    plan: Plan,
+    scatter: Scatter,
+    pooling: Pooling,
+    spare: Any,
+) -> None:
+    y, is_relu, scale = gate
+    spare_x, spare_g, spare_z = own(spare[0], job), own(spare[1], job), own(spare[2], job)
+    filters, padding, kernel_size = plan.filters, plan.padding, plan.patch * plan.filters
+    y_rows = pooling.positions if pooling.tap_count else plan.positions
+    is_sparse = mostly_zero(g, gate, images * y_rows * filters, plan, pooling)
+    partial = partials + job.task * (kernel_size + filters)  # dw, then the bias's gradient
+    dw = own(spare[3], job) if is_sparse else partial
+    fill(dw, kernel_size, 0.0)
+    fill(partial + kernel_size, filters, 0.0)
+
+    first, end = share(job, images, 1)
+    for n in range(first, end, plan.group):
+        count, at = min(plan.group, end - n), n * y_rows * filters
+        dz, rows = g + at, count * plan.positions
+        if is_relu:
+            undo_relu(spare_g, dz, y + at, count * y_rows * filters, scale)
+            dz = spare_g
+        add_column_sums(partial + kernel_size, dz, filters, count * y_rows, filters)
+        if pooling.tap_count:
+            unpool_images(spare_z, dz, winners + at, count, pooling)
+            dz = spare_z
+        if needs[1]:
+            source = padded(spare_x, x + n * padding.size, count, padding)
+            add_kernel_gradient(dw, source, dz, rows, plan, scatter, is_sparse)
+        if needs[0]:
+            is_padded = padding.size != padding.padded_size
+            target = spare_x if is_padded else dx + n * padding.size
+            fill(target, count * padding.padded_size, 0.0)
+            add_input_gradient(target, turned_kernel, dz, rows, plan, scatter, is_sparse)
+            if is_padded:
+                crop(dx + n * padding.size, target, count, padding)
+    if is_sparse:
+        transpose(partial, filters, dw, plan.patch, filters, plan.patch)
+
+
+@parallel
+def turn(job: Job, target: Pointer, source: Pointer, rows: int, columns: int) -> None:
+    first, end = share(job, rows, LANES)
+    transpose(target + first, rows, source + first * columns, columns, end - first, columns)
+
+
+@parallel
+def add_up(job: Job, total: Pointer, parts: Pointer, count: int, size: int) -> None:
+    first, end = share(job, size, LANES)
+    copy(total + first, parts + first, end - first)
+    for part in range(1, count):
+        add_to(total + first, parts + (part * size + first), end - first)
+
+
+def conv_gradients(
+    g: np.ndarray,
+    gate: tuple[
+        np.ndarray, bool, float
+    ],  # the block's output, whether ReLU made it, dropout's scale
+    winners: np.ndarray,
+    x: np.ndarray,
+    kernel: np.ndarray,
+    window: Window,
+    pooling: Pooling,
+    needs: list[bool],
+    work: int,
+) -> tuple[np.ndarray, ...]:
+    geometry = (x.shape[1:], window, kernel.shape[-1])
+    plan, scatter = plan_conv(*geometry), plan_scatter(*geometry)
+    dx = turned = NOTHING
+    if needs[0]:
+        dx, turned = empty(x.shape), empty(kernel.size)
+        turn(task_count(kernel.size // 4, plan.patch), turned, kernel, plan.patch, plan.filters)
+
+    # Each task's own dw has to be cleared and added, so it must have enough positions to earn it.
+    tasks = task_count(2 * work, most=min(len(x), max(THREADS, len(x) * plan.positions // 1024)))
+    size = kernel.size + plan.filters
+    partials, total = empty(tasks * size), empty(size)
+    spare = scratch(
+        plan.group * plan.padding.padded_size,
+        plan.group * g.size // len(g),
+        plan.group * pooling.input_size,
+        kernel.size,
+    )
+    wanted = (needs[0], needs[1])
+    backward(
+        tasks,
+        dx,
+        partials,
+        wanted,
+        g,
+        gate,
+        winners,
+        x,
+        turned,
+        len(x),
+        plan,
+        scatter,
+        pooling,
+        spare,
+    )
+    add_up(task_count(partials.size // 4, size), total, partials, tasks, size)
+    return dx, total[: kernel.size].reshape(kernel.shape), total[kernel.size :]

@@ -1,0 +1,203 @@
+"""The two matrix products that every dense and convolution kernel is built on: c = a @ b.
+
+Element (i, k) of a matrix is at `data + rows[i] + columns[k]`. With the right tables, `a` is a
+matrix, its transpose, or an image's patches, and nothing is copied. Rows of `b` and `c` are
+contiguous, and vectors run along them. `c` is m x n, and `depth` is the length of the sums.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from tinynet.kernels.cpu.jit import LANES, REGISTERS, inline, inner
+from tinynet.kernels.cpu.vectors import (
+    at_least,
+    count_bits,
+    filled,
+    load,
+    load_like,
+    registers_in,
+    store,
+    to_bits,
+)
+
+Pointer = Any
+TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a tile of 6 rows
+TILE_WIDTH = TILE_REGISTERS * LANES
+SPARSE_WIDTH = 8 * LANES
+NO_FLOOR = -np.inf
+
+
+class Rows(NamedTuple):
+    data: Pointer
+    rows: Pointer
+
+
+class Matrix(NamedTuple):
+    data: Pointer
+    rows: Pointer
+    columns: Pointer
+
+
+class Finish(NamedTuple):
+    """What happens to a sum on its way into `c`."""
+
+    accumulate: bool  # add what `c` held
+    add_bias: bool
+    bias: Pointer
+    floor: float  # 0 for ReLU
+
+
+@inline
+def starting_value(zeros: Any, j: int, count: int, finish: Finish) -> Any:
+    return load_like(finish.bias + j, count, zeros) if finish.add_bias else zeros
+
+
+@inline
+def put(target: Pointer, count: int, y: Any, finish: Finish) -> None:
+    if finish.accumulate:
+        y += load_like(target, count, y)
+    store(target, count, at_least(y, finish.floor))
+
+
+@inner
+def tiles(
+    c: Rows, a: Matrix, b: Rows, m: int, j: int, count: int, depth: int, finish: Finish, zeros: Any
+) -> None:
+    """Columns j to j + count of `c`, a few rows at a time. The sums stay in registers: as many
+    across as `zeros` has, and 8 rows down if that leaves enough for `b`, else 6."""
+    is_tall = 9 * registers_in(zeros) < REGISTERS
+    b_data, c_data = b.data + j, c.data + j
+    for i in range(0, m, 8 if is_tall else 6):
+        # Past the last row, repeat it; those sums are not stored.
+        rows, last = a.rows + i, m - 1 - i
+        a0, a1, a2 = a.data + rows[0], a.data + rows[min(1, last)], a.data + rows[min(2, last)]
+        a3, a4 = a.data + rows[min(3, last)], a.data + rows[min(4, last)]
+        a5, a6 = a.data + rows[min(5, last)], a.data + rows[min(6, last)]
+        a7 = a.data + rows[min(7, last)]
+        y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = starting_value(zeros, j, count, finish)
+        for k in range(depth):
+            column, row = a.columns[k], load_like(b_data + b.rows[k], count, zeros)
+            y0 += a0[column] * row
+            y1 += a1[column] * row
+            y2 += a2[column] * row
+            y3 += a3[column] * row
+            y4 += a4[column] * row
+            y5 += a5[column] * row
+            if is_tall:
+                y6 += a6[column] * row
+                y7 += a7[column] * row
+        put(c_data + c.rows[i], count, y0, finish)
+        if last >= 1:
+            put(c_data + c.rows[i + 1], count, y1, finish)
+        if last >= 2:
+            put(c_data + c.rows[i + 2], count, y2, finish)
+        if last >= 3:
+            put(c_data + c.rows[i + 3], count, y3, finish)
+        if last >= 4:
+            put(c_data + c.rows[i + 4], count, y4, finish)
+        if last >= 5:
+            put(c_data + c.rows[i + 5], count, y5, finish)
+        if last >= 6 and is_tall:
+            put(c_data + c.rows[i + 6], count, y6, finish)
+        if last >= 7 and is_tall:
+            put(c_data + c.rows[i + 7], count, y7, finish)
+
+
+@inner
+def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
+    j = 0
+    while j < n:
+        registers = (n - j + LANES - 1) // LANES
+        if registers == 1:
+            count = n - j
+            tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 1))
+        elif registers < TILE_REGISTERS:
+            count = min(n - j, 2 * LANES)
+            tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 2))
+        else:
+            count = min(n - j, TILE_WIDTH)
+            tiles(c, a, b, m, j, count, depth, finish, filled(0.0, TILE_REGISTERS))
+        j += count
+
+
+# ---- The same product, visiting only the non-zeros of `a`, whose rows must be contiguous
+
+
+@inner
+def mark_nonzeros(marks: Pointer, a: Rows, m: int, depth: int) -> int:
+    """Set a bit for each non-zero, 64 to a word, each row starting a word. Returns their number."""
+    total, word = 0, 0
+    for i in range(m):
+        row = a.data + a.rows[i]
+        for start in range(0, depth, 64):
+            bits = 0
+            for k in range(0, 64, LANES):
+                if start + k < depth:
+                    bits |= to_bits(load(row + (start + k), depth - start - k) != 0) << k
+            marks[word] = bits
+            word += 1
+            total += count_bits(bits)
+    return total
+
+
+@inner
+def sparse_is_faster(nonzeros: int, m: int, n: int, depth: int) -> bool:
+    """Compares estimates in cycles. The sparse product loads a register for each multiply-add,
+    has fewer sums in flight, and mispredicts a branch for each word of marks."""
+    registers = (n + LANES - 1) // LANES
+    passes = (registers + 7) // 8
+    sparse = nonzeros * max(4.5 * passes, 0.9 * registers) + m * ((depth + 63) // 64) * passes * 20
+    return sparse < 0.55 * max(m, 6) * depth * registers
+
+
+@inner
+def sparse_rows(
+    c: Rows,
+    a: Rows,
+    marks: Pointer,
+    b: Rows,
+    m: int,
+    j: int,
+    count: int,
+    depth: int,
+    finish: Finish,
+    zeros: Any,
+) -> None:
+    words, b_data = (depth + 63) // 64, b.data + j
+    may_skip = finish.accumulate and finish.floor < 0 and words == 1
+    for i in range(m):
+        if may_skip and marks[i] == 0:
+            continue
+        y = starting_value(zeros, j, count, finish)
+        for word in range(words):
+            bits = marks[i * words + word]
+            values, rows = a.data + (a.rows[i] + 64 * word), b.rows + 64 * word
+            while bits:
+                k = trailing_zeros(bits)
+                bits &= bits - 1
+                y += values[k] * load_like(b_data + rows[k], count, zeros)
+        put(c.data + (c.rows[i] + j), count, y, finish)
+
+
+@inner
+def sparse_product(
+    c: Rows, a: Rows, marks: Pointer, b: Rows, m: int, n: int, depth: int, finish: Finish
+) -> None:
+    j = 0
+    while j < n:
+        registers = (n - j + LANES - 1) // LANES
+        registers = 8 if registers >= 8 else registers & 6 if registers > 1 else 1
+        count = min(n - j, registers * LANES)
+        if registers == 8:
+            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 8))
+        elif registers == 6:
+            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 6))
+        elif registers == 4:
+            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 4))
+        elif registers == 2:
+            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 2))
+        else:
+            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 1))
+        j += count

@@ -1,0 +1,109 @@
+"""Replays a step's kernel launches from a tape, with no Python between them.
+
+The launches and their order are the step's own, so the results are the same to the bit.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tinynet.backend import setting
+from tinynet.kernels.cpu.jit import entry_point
+from tinynet.kernels.cpu.memory import Pool
+from tinynet.kernels.cpu.team import address, share_out, team
+from tinynet.kernels.replay import recording_for
+
+
+def play_tape(board: Any, most_tasks: int, tape: Any) -> None:
+    at = 0
+    while at < len(tape):  # code, length, then the arguments, of which the first is the task count
+        share_out(board, tape[at], address(tape, at + 2), tape[at + 2])
+        at += 2 + tape[at + 1]
+
+
+play = entry_point(play_tape, "play")
+
+
+class Tape:
+    """The launches of one step, with buffers of their own."""
+
+    def __init__(self, step: Any) -> None:
+        self.pool = Pool()
+        self.entries: list[int] = []
+        self.slots: list[tuple[Callable[[], float], np.ndarray]] = []
+        self.borrowed: list[np.ndarray] = []  # arrays that the launches use and did not make
+        self.most_tasks, self.is_whole = 1, True
+
+        untrained = set(step.loop.model.weights) - set(step.loop.weights)
+        versions = [weight.version for weight in untrained]
+        with setting(replay=self, watcher=self):
+            step()
+        self.is_whole &= versions == [weight.version for weight in untrained]
+        self.tape = np.array(self.entries, np.int64)
+
+    def slot(self, compute: Callable[[], float], dtype: Any) -> np.ndarray:
+        self.slots.append((compute, np.full((), compute(), dtype)))
+        return self.slots[-1][1]
+
+    def add(self, code: int, package: np.ndarray, args: tuple[Any, ...]) -> None:
+        self.entries += [code, len(package), *package]
+        self.most_tasks = max(self.most_tasks, package[0])
+        buffers = [buffer for alike in self.pool.buffers.values() for buffer in alike]
+        ours = {*map(id, buffers), *(id(slot) for _, slot in self.slots)}
+        self.borrowed += [array for array in owners(args) if id(array) not in ours]
+
+    def forward(self, *op: Any) -> None: ...
+
+    def backward(self, *op: Any) -> None: ...
+
+    def routine(self, function: Any, args: Any, kernel: Any) -> None:
+        self.is_whole &= kernel is not None
+
+    def repeats(self, earlier: "Tape") -> bool:
+        """An array that NumPy computed during the step is a new one each time, and not on tape."""
+        return self.is_whole and [*map(id, self.borrowed)] == [*map(id, earlier.borrowed)]
+
+    def __call__(self) -> None:
+        for compute, slot in self.slots:
+            slot[()] = compute()
+        team.run(play, self.most_tasks, self.tape)
+
+
+def owners(args: tuple[Any, ...]) -> Iterator[np.ndarray]:
+    for x in args:
+        if isinstance(x, tuple):
+            yield from owners(x)
+        elif isinstance(x, np.ndarray):
+            while isinstance(x.base, np.ndarray):
+                x = x.base
+            yield x
+
+
+class Recorder:
+    """Tapes a step twice. If the tapes agree, the second takes over."""
+
+    def __init__(self) -> None:
+        self.first: Tape | None = None
+        self.tape: Tape | None = None
+        self.has_decided = False
+
+    def run(self, step: Any) -> None:
+        if self.has_decided:
+            (self.tape or step)()
+        elif self.first is None:
+            self.first = Tape(step)
+            self.first.pool = Pool()
+        else:
+            second = Tape(step)
+            self.tape = second if second.repeats(self.first) else None
+            self.first, self.has_decided = None, True
+
+
+def repeat(step: Any, times: int) -> Any:
+    recorder = recording_for(step, Recorder)
+    if recorder is None:
+        return NotImplemented
+    for _ in range(times):
+        recorder.run(step)
+    return None

@@ -1,0 +1,77 @@
+"""Fetching a batch and keeping score."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinynet.kernels.cpu.jit import LANES
+from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.pointers import prefetch
+from tinynet.kernels.cpu.product import Pointer
+from tinynet.kernels.cpu.team import Job, parallel, share, task_count
+
+
+@parallel
+def take_rows(
+    job: Job,
+    batch: Pointer,
+    source: Pointer,
+    divisor: np.float32,
+    order: Pointer,
+    start: Pointer,
+    rows: int,
+    width: int,
+) -> None:
+    first, end = share(job, rows, 1)
+    for i in range(first, end):
+        target, row = batch + i * width, source + order[start[0] + i] * width
+        if i + 2 < end:  # shuffled rows come from main memory, where no hardware predicts them
+            ahead = source + order[start[0] + i + 2] * width
+            for j in range(0, min(width, 1024), LANES):
+                prefetch(ahead + j)
+        for j in range(width):
+            target[j] = np.float32(row[j]) / divisor
+
+
+def take_batch(
+    sources: Sequence[np.ndarray], divisors: Sequence[float], order: Any, start: Any, size: int
+) -> Any:
+    if not all(
+        x.flags.c_contiguous and x.dtype.isnative and x.dtype.char in "BHILhilqfd" for x in sources
+    ):
+        return NotImplemented
+    batches = [empty((size, *x.shape[1:])) for x in sources]
+    for batch, x, divisor in zip(batches, sources, divisors):
+        tasks = task_count(batch.size // 2, most=size)
+        take_rows(tasks, batch, x, np.float32(divisor), order, start, size, batch.size // size)
+    return batches
+
+
+@parallel
+def add_score(
+    job: Job,
+    score: Pointer,
+    rows: int,
+    index: int,
+    totals: Pointer,
+    steps: Pointer,
+    halted: Pointer,
+) -> None:
+    total = 0.0
+    for i in range(rows):
+        total += score[i]
+    totals[index] = totals[index] + total
+    if index == 0:
+        steps[0] = steps[0] + 1
+        if halted[0] == 0 and not math.isfinite(totals[0]):
+            halted[0] = steps[0]
+
+
+def tally(scores: Sequence[np.ndarray], *counters: np.ndarray) -> Any:
+    if any(score.dtype != np.float32 for score in scores):
+        return NotImplemented
+    for index, score in enumerate(scores):
+        add_score(1, score, score.size, index, *counters)
+    return None

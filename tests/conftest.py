@@ -1,0 +1,52 @@
+import functools
+
+import numpy as np
+import pytest
+
+import tinynet as tn
+from tinynet.backend import BackendError
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        with tn.use_backend("cupy"):
+            return None
+    except BackendError as error:
+        return f"needs a GPU: {error}"
+
+
+def running_on(name):
+    if name == "cupy" and why_no_gpu():
+        pytest.skip(why_no_gpu())
+    with tn.use_backend(name):
+        yield name
+
+
+@pytest.fixture(params=["numpy", "numba", "cupy"])
+def backend(request):
+    """Runs a test on each backend."""
+    yield from running_on(request.param)
+
+
+@pytest.fixture(params=["numba", "cupy"])
+def kernel_backend(request):
+    """Runs a test on each backend that has kernels."""
+    yield from running_on(request.param)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    tn.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """2,560 real digits, scaled, with their labels."""
+    (x, y), _ = tn.datasets.mnist.load_data()
+    return x[:2560, ..., None].astype("float32") / 255, y[:2560]

@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+
+
+def assert_agree(actual, expected, tolerance=1e-5):
+    """The relative L2 error is within `tolerance`."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert actual.shape == expected.shape
+    error, size = np.linalg.norm(actual - expected), np.linalg.norm(expected)
+    assert error <= tolerance * size, f"relative error {error / (size or 1):.1e}"
+
+
+def assert_same_bits(first, second):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    """Run a fresh interpreter, which must succeed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+    return done
+
+
+class Spy:
+    """A watcher that notes which ops and routines ran as kernels, and which did not."""
+
+    def __init__(self):
+        self.kernels, self.readable = [], []
+
+    def forward(self, op, inputs, output, kernel):
+        (self.kernels if kernel else self.readable).append(op.name)
+
+    def backward(self, output, gradient, shares):
+        pass
+
+    def routine(self, function, args, kernel):
+        (self.kernels if kernel else self.readable).append(function.__name__)

@@ -1,0 +1,155 @@
+"""Every kernel against the readable code that it replaces."""
+
+import numpy as np
+import pytest
+from cases import collect, flatten
+from helpers import Spy, assert_agree, assert_same_bits
+
+import tinynet as tn
+from tinynet import backend
+from tinynet.autodiff import OPS
+from tinynet.backend import setting, to_backend, to_host
+from tinynet.ops import stepping, update
+
+CASES = flatten(collect("KERNEL_CASES"))
+each_case = pytest.mark.parametrize(("name", "case"), CASES.values(), ids=CASES)
+
+
+def outcome(function, arrays, density=1.0, tracked=None):
+    """The value, then each tracked input's gradient."""
+    xs = [tn.Tensor(x, tracked in (None, i)) for i, x in enumerate(arrays)]
+    with setting(stepping=True):  # kernels take even the smallest inputs
+        y = function(*xs)
+        rng = np.random.default_rng(1)
+        g = (rng.normal(size=y.shape) * (rng.random(y.shape) < density)).astype("float32")
+        slopes = tn.gradients(y, [x for x in xs if x.requires_grad], g)
+    return [y.numpy(), *(slope.numpy() for slope in slopes)]
+
+
+def readable(function, arrays, *options):
+    with tn.use_backend("numpy"):
+        return outcome(function, [x.astype("float64") for x in arrays], *options)
+
+
+def float32(case, rng):
+    return [x.astype("float32") for x in case.arrays(rng)]
+
+
+def test_every_kernel_has_a_case(kernel_backend):
+    tested_elsewhere = {"take_batch", "tally", "update", "repeat"}
+    assert set(backend.kernels) - tested_elsewhere <= {name for name, _ in CASES.values()}
+
+
+@pytest.mark.parametrize("name", sorted({name for name, _ in CASES.values()}))
+def test_the_cases_reach_their_kernel(name, kernel_backend, rng):
+    with setting(watcher=(spy := Spy())):
+        for case in (case for each, case in CASES.values() if each == name):
+            outcome(case.function, float32(case, rng))
+    assert name in OPS
+    assert (name in spy.kernels) == (name in backend.kernels)
+
+
+@each_case
+@pytest.mark.parametrize("density", [1, 0.1], ids=["dense", "sparse"])
+def test_values_and_gradients_agree(name, case, density, kernel_backend, rng):
+    arrays = float32(case, rng)
+    found = outcome(case.function, arrays, density)
+    for actual, expected in zip(found, readable(case.function, arrays, density), strict=True):
+        assert_agree(actual, expected, case.tolerance)
+    assert_same_bits(found, outcome(case.function, arrays, density))
+
+
+@each_case
+def test_one_gradient_of_strided_inputs(name, case, kernel_backend, rng):
+    arrays, tracked = float32(case, rng), int(rng.integers(len(case.inputs)))
+
+    def on_views(*xs):
+        return case.function(*(tn.ops.stack([x, x], -1)[..., 0] for x in xs))
+
+    found = outcome(on_views, arrays, 1, tracked)
+    for actual, expected in zip(found, readable(case.function, arrays, 1, tracked), strict=True):
+        assert_agree(actual, expected, case.tolerance)
+
+
+@each_case
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_no_kernel_swallows_a_nan(name, case, bad, kernel_backend, rng):
+    arrays = float32(case, rng)
+    arrays[0].flat[arrays[0].size // 2] = bad
+    with np.errstate(all="ignore"):
+        actual, expected = outcome(case.function, arrays)[0], readable(case.function, arrays)[0]
+    assert np.isfinite(actual).all() == np.isfinite(expected).all()
+    if np.isnan(bad):
+        np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+
+
+def test_a_blank_patch_gives_exactly_the_bias(kernel_backend, rng):
+    x = np.zeros((8, 12, 12, 32), "float32")
+    x[:, 5, 6] = rng.normal(size=(8, 32))
+    y = tn.ops.conv(x, rng.normal(size=(3, 3, 32, 64)).astype("float32")).numpy()
+    assert np.count_nonzero(y) == 8 * 9 * 64
+
+
+def test_a_kernel_can_be_differentiated_twice(kernel_backend, rng):
+    x, w = rng.normal(size=(2, 40, 40)).astype("float32") / 6
+
+    def curvature(w):
+        slope = tn.grad(lambda w: tn.ops.tanh(tn.ops.matmul(x, w)).sum())
+        return tn.grad(lambda w: (slope(w) ** 2).sum())(w)
+
+    assert_agree(curvature(w), curvature(w.astype("float64")))
+
+
+def test_results_outlive_later_calls(kernel_backend, rng):
+    x = rng.normal(size=(5, 64, 64)).astype("float32")
+    rows = [tn.ops.relu(each)[3] for each in x]  # only views of the results are kept
+    assert_same_bits(rows, np.maximum(x, 0)[:, 3])
+
+
+def by_kernel(routine, *args):
+    with setting(watcher=(spy := Spy()), stepping=True):
+        result = routine(*args)
+    assert spy.kernels == [routine.__name__]
+    return result
+
+
+@pytest.mark.parametrize(
+    ("rule", "slots", "constants"),
+    [
+        (update.sgd, 0, ()),
+        (update.momentum, 1, (0.9,)),
+        (update.nesterov, 1, (0.8,)),
+        (update.rmsprop, 1, (0.9, 1e-7)),
+        (update.adam, 2, (0.9, 0.999, 1e-7)),
+    ],
+)
+@pytest.mark.parametrize("halted", [0, 3])
+def test_update(rule, slots, constants, halted, kernel_backend, rng):
+    shapes = [(1,), (37, 5), (3, 50_001), *[(7,)] * 40]
+    groups = [list(rng.random((2 + slots, *shape), "float32")) for shape in shapes]
+    moved = [tuple(to_backend(x.copy()) for x in group) for group in groups]
+    rate, halted = np.array(0.1, "float32"), np.array(halted)
+    by_kernel(update.update, rule, moved, to_backend(rate), constants, to_backend(halted))
+    update.update.__wrapped__(rule, groups, rate, constants, halted)
+    for actual, expected in zip(moved, groups):
+        assert_agree([to_host(x) for x in actual], expected, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "float64"])
+def test_take_batch(dtype, kernel_backend, rng):
+    sources = [rng.uniform(0, 255, shape).astype(dtype) for shape in [(200, 9, 13), (200,)]]
+    order, start = rng.permutation(200), np.array(63)
+    moved = [to_backend(x) for x in sources], [255.0, 1.0], to_backend(order), to_backend(start)
+    batch = by_kernel(stepping.take_batch, *moved, 137)
+    expected = [x[order[63:]].astype("float32") / by for x, by in zip(sources, (255, 1))]
+    assert_same_bits(map(to_host, batch), expected)
+
+
+def test_tally_keeps_the_first_bad_step(kernel_backend, rng):
+    totals, steps, halted = map(to_backend, (np.zeros(2), np.array(0), np.array(0)))
+    scores = rng.random((4, 2, 333), "float32")
+    scores[2:, 0, 100] = np.inf
+    for step in scores:
+        by_kernel(stepping.tally, [to_backend(x) for x in step], totals, steps, halted)
+    assert (int(steps), int(halted)) == (4, 3)
+    assert_agree(to_host(totals)[1], scores[:, 1].sum(dtype=float), 1e-7)

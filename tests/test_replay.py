@@ -1,0 +1,91 @@
+"""A replayed step does exactly what the step's Python would have done."""
+
+import numpy as np
+import pytest
+from helpers import Spy, assert_same_bits
+
+import tinynet as tn
+from tinynet import layers, losses
+from tinynet.backend import setting
+from tinynet.models.training import Loop
+
+pytestmark = pytest.mark.usefixtures("kernel_backend")
+SPARSE = "sparse_categorical_crossentropy"
+
+
+def wrapper(y_true, y_pred):
+    return losses.sparse_categorical_crossentropy(y_true, y_pred)
+
+
+def compare_with_ordinary_steps(digits, monkeypatch, loss=lambda: SPARSE, extra=list, change=None):
+    """Returns the share of the steps whose Python ran."""
+
+    class Change(tn.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            if change and epoch == 3:
+                change(self.model)
+
+    def train():
+        tn.utils.set_random_seed(0)
+        convolution = [layers.Conv2D(6, 5, 2, activation="relu"), layers.MaxPooling2D()]
+        head = [layers.Dense(64, "relu"), layers.Dropout(0.3), layers.Dense(10, "softmax")]
+        model = tn.Sequential(
+            [tn.Input((28, 28, 1)), *convolution, *extra(), layers.Flatten(), *head]
+        )
+        model.compile("adam", loss(), metrics=["accuracy"])
+        x, y = digits[0][:1001], digits[1][:1001]
+        history = model.fit(x, y, 16, 8, 0, [Change()], validation_split=0.1)
+        return [*model.get_weights(), *history.history.values(), model.optimizer.iterations]
+
+    calls, step = [], Loop.step
+    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
+    with setting(watcher=Spy()):  # watched steps are never replayed
+        ordinary = train()
+    steps = len(calls)
+    assert_same_bits(train(), ordinary)
+    return (len(calls) - steps) / steps
+
+
+@pytest.mark.parametrize("loss", [SPARSE, wrapper, losses.SparseCategoricalCrossentropy()])
+def test_replay_keeps_dropout_and_the_short_batch(loss, digits, monkeypatch):
+    assert compare_with_ordinary_steps(digits, monkeypatch, lambda: loss) < 0.15
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.optimizer, "learning_rate", 0.01),
+        lambda model: setattr(model.optimizer, "beta_1", 0.5),
+        lambda model: setattr(model.layers[-2], "rate", 0.6),
+        lambda model: setattr(model.layers[0], "trainable", False),
+        lambda model: model.set_weights([w / 2 for w in model.get_weights()]),
+    ],
+)
+def test_replay_follows_a_change(change, digits, monkeypatch):
+    assert compare_with_ordinary_steps(digits, monkeypatch, change=change) < 0.25
+
+
+def test_a_users_layer_runs_at_every_step(digits, monkeypatch):
+    class Alternating(layers.Layer):
+        calls = 0
+
+        def call(self, x):
+            self.calls += 1
+            return tn.ops.tanh(x) if self.calls % 5 == 0 else x
+
+    assert compare_with_ordinary_steps(digits, monkeypatch, extra=lambda: [Alternating()]) == 1
+
+
+def test_a_loss_with_state_runs_at_every_step(digits, monkeypatch):
+    def make_loss():
+        rng = np.random.default_rng(0)
+        return lambda y_true, y_pred: wrapper(y_true, y_pred) * rng.random()
+
+    assert compare_with_ordinary_steps(digits, monkeypatch, make_loss) == 1
+
+
+def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
+    def scaled(y_true, y_pred):
+        return wrapper(y_true, y_pred) * tn.ops.exp(-y_true / 9)
+
+    compare_with_ordinary_steps(digits, monkeypatch, lambda: scaled)
