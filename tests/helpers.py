@@ -21,6 +21,10 @@ def assert_same_bits(first, second):
         np.testing.assert_array_equal(a, b)
 
 
+def idx_bytes(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
 def python(*arguments, cwd=ROOT, **environment):
     """Run a fresh interpreter, which must succeed."""
     done = subprocess.run(

@@ -343,7 +343,7 @@ def gradients(
         for tensor, g in backpropagate(output, seed, stop_at=inputs):
             if tensor in found:
                 found[tensor] = g
-    return [wrap(np.zeros_like(x.data)) if (g := found[x]) is None else g for x in inputs]
+    return [wrap(np.zeros_like(x.data)) if (slope := found[x]) is None else slope for x in inputs]
 
 
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:

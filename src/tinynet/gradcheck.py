@@ -77,7 +77,7 @@ def compare_slopes(
     left, right, noise = np.empty(x.shape), np.empty(x.shape), np.empty(x.shape)
     for at in np.ndindex(x.shape):
         original = x[at]
-        step = STEP * max(abs(original), 0.01)
+        step = STEP * max(abs(float(original)), 0.01)
         x[at] = original - step
         fall = centre - evaluate()
         x[at] = original + step

@@ -165,13 +165,10 @@ class LecunNormal(Preset):
     settings = (1.0, "fan_in", "truncated_normal")
 
 
-BY_NAME: dict[str, type[Initializer]] = {
-    kind.__name__: kind
-    for kind in (
-        *(Constant, Zeros, Ones, Identity, Orthogonal, VarianceScaling),
-        *(RandomUniform, RandomNormal, TruncatedNormal, *Preset.__subclasses__()),
-    )
-} | {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
+KINDS: list[type] = [Constant, Zeros, Ones, Identity, Orthogonal, VarianceScaling]
+KINDS += [RandomUniform, RandomNormal, TruncatedNormal, *Preset.__subclasses__()]
+BY_NAME = {kind.__name__: kind for kind in KINDS}
+BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
 
 
 def get(identifier: Any) -> Callable[..., Any]:

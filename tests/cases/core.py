@@ -113,9 +113,9 @@ SPANS = [(1,), (37, 41), (3, 7, 1001)]
 
 KERNEL_CASES = {
     **{
-        name: [Case(getattr(ops, name), shape) for shape in SPANS]
-        + [Case(lambda x, f=getattr(ops, name), s=s: f(x * s), (99,)) for s in (1e-3, 4)]
-        for name in ("relu", "sigmoid", "tanh")
+        f.name: [Case(f, shape) for shape in SPANS]
+        + [Case(lambda x, f=f, scale=scale: f(x * scale), (99,)) for scale in (1e-3, 4)]
+        for f in (ops.relu, ops.sigmoid, ops.tanh)
     },
     "normalized_exp": [Case(ops.softmax, shape) for shape in [(129, 10), (1, 3), (3, 5, 77)]],
     "dropout": [Case(lambda x: ops.dropout(x, 0.3, KEY), shape) for shape in SPANS],

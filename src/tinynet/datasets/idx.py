@@ -1,4 +1,4 @@
-"""IDX files, the format of MNIST: two zero bytes, a type, a rank, big-endian lengths, the values."""
+"""IDX, the format of MNIST: two zero bytes, a type, a rank, big-endian lengths, the values."""
 
 import gzip
 import math

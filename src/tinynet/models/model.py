@@ -145,7 +145,7 @@ class Model(Layer):
         ):
             for start in range(0, len(x), batches.batch_size):
                 rows = outputs[start : start + batches.batch_size]
-                rows[...] = backend.to_host(self(*batches.take(len(rows))).data)
+                rows[...] = backend.to_host(self(batches.take(len(rows))[0]).data)
                 if progress.advance(1):
                     progress.show({})
         return outputs

@@ -275,12 +275,12 @@ def transpose_square(_: Any, target: Any, target_pitch: Any, source: Any, source
             return access(builder, start, 0, I64(LANES), value, is_last=False)
 
         half = LANES // 2
-        rows = [row(*args[2:], i) for i in range(LANES)]
+        rows = [row(args[2], args[3], i) for i in range(LANES)]
         zips = [INDICES([h + i // 2 + i % 2 * LANES for i in range(LANES)]) for h in (0, half)]
         for _ in range(LANES.bit_length() - 1):  # log2(LANES) perfect shuffles make a transpose
             pairs = zip(rows[:half], rows[half:])
             rows = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
         for i, value in enumerate(rows):
-            row(*args[:2], i, value)
+            row(args[0], args[1], i, value)
 
     return types.void(target, types.intp, source, types.intp), emit
