@@ -17,7 +17,7 @@ from tinynet.utils import Scaled, to_categorical
 class Recipe:
     dataset: ModuleType
     stack: Callable[[Any, int], list[Any]]  # the layers, from a `layers` module and a class count
-    optimizer: str
+    optimizer: str | Callable[[int], Any]  # a name, or a function of the run's number of steps
     epochs: int
     validation_split: float
     is_flat: bool = False  # whether an image goes in as one row of pixels
@@ -29,9 +29,10 @@ class Recipe:
         shape = (-1,) if self.is_flat else (*images.shape[1:3], -1)
         return Scaled(images.reshape(len(images), *shape), 255), to_categorical(labels, classes)
 
-    def build(self, input_shape: tuple[int, ...], classes: int = 10) -> Sequential:
+    def build(self, input_shape: tuple[int, ...], classes: int = 10, steps: int = 1) -> Sequential:
         model = Sequential([layers.Input(input_shape), *self.stack(layers, classes)])
-        model.compile(self.optimizer, "categorical_crossentropy", metrics=["accuracy"])
+        optimizer = self.optimizer(steps) if callable(self.optimizer) else self.optimizer
+        model.compile(optimizer, "categorical_crossentropy", metrics=["accuracy"])
         return model
 
 

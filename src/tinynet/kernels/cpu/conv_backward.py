@@ -16,7 +16,8 @@ import numpy as np
 from tinynet.autodiff import Shape
 from tinynet.kernels.accepts import output_shape
 from tinynet.kernels.cpu.conv_plan import Plan, crop, padded, plan_conv
-from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
+from tinynet.kernels.cpu.copying import add_column_sums, fill, transpose
+from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
 from tinynet.kernels.cpu.dropout import undo_relu
 from tinynet.kernels.cpu.jit import LANES, inner
 from tinynet.kernels.cpu.memory import NOTHING, empty
@@ -179,14 +180,6 @@ def turn(job: Job, target: Pointer, source: Pointer, rows: int, columns: int) ->
     transpose(target + first, rows, source + first * columns, columns, end - first, columns)
 
 
-@parallel
-def add_up(job: Job, total: Pointer, parts: Pointer, count: int, size: int) -> None:
-    first, end = share(job, size, LANES)
-    copy(total + first, parts + first, end - first)
-    for part in range(1, count):
-        add_to(total + first, parts + (part * size + first), end - first)
-
-
 def conv_gradients(
     g: np.ndarray,
     gate: tuple[
@@ -234,5 +227,5 @@ def conv_gradients(
         pooling,
         spare,
     )
-    add_up(task_count(partials.size // 4, size), total, partials, tasks, size)
+    add_up(task_count(partials.size // 4, size), total, partials, tasks, size, NO_FLOOR, NO_DROPOUT)
     return dx, total[: kernel.size].reshape(kernel.shape), total[kernel.size :]

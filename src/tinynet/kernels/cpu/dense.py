@@ -1,6 +1,7 @@
 """Matrix products and dense layers. One blocked product serves the forward and both gradients."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +24,15 @@ from tinynet.kernels.cpu.product import (
     sparse_is_faster,
     sparse_product,
 )
-from tinynet.kernels.cpu.team import THREADS, Job, parallel, share, task_count
+from tinynet.kernels.cpu.team import THREADS, Job, flat, parallel, share, task_count
+from tinynet.kernels.cpu.vectors import at_least, load, store
 from tinynet.kernels.registry import Result
 
-BLOCK = 128  # the most rows, columns and depth that are multiplied at a time
-BLOCK_AREA, BLOCK_MARKS = BLOCK * BLOCK, BLOCK * BLOCK // 64
+ROWS, COLUMNS = 128, 128  # of `c` at a time
+PANEL = 8192  # floats of `b` at a time, which fit the first-level cache
+DEEPEST = 256
+A_AREA, MARKS = ROWS * DEEPEST, ROWS * DEEPEST // 64
+BY_ROWS, BY_COLUMNS, BY_DEPTH = range(3)
 
 
 class Shape(NamedTuple):
@@ -38,98 +43,94 @@ class Shape(NamedTuple):
     depth: int
     a_is_transposed: bool
     b_is_transposed: bool
-    task_rows: int
-    task_columns: int
+    split: int  # the axis that the tasks divide
 
 
 @inner
 def block_of(
-    source: Pointer,
-    pitch: int,
-    is_transposed: bool,
-    top: int,
-    left: int,
-    rows: int,
-    columns: int,
-    should_copy: bool,
-    spare: Rows,
+    source: Pointer, pitch: int, is_transposed: bool, span: Any, should_copy: bool, spare: Rows
 ) -> Rows:
     """A block with contiguous rows: the matrix's own memory if that will do, else `spare`."""
+    top, left, rows, columns = span
+    packed = (columns + LANES - 1) // LANES * LANES
     if is_transposed:
-        transpose(spare.data, BLOCK, source + (left * pitch + top), pitch, columns, rows)
+        transpose(spare.data, packed, source + (left * pitch + top), pitch, columns, rows)
     elif should_copy:
         for i in range(rows):
-            copy(spare.data + i * BLOCK, source + ((top + i) * pitch + left), columns)
+            copy(spare.data + i * packed, source + ((top + i) * pitch + left), columns)
     else:
         return Rows(source + (top * pitch + left), fill_offsets(spare.rows, rows, pitch))
-    return Rows(spare.data, fill_offsets(spare.rows, rows, BLOCK))
+    return Rows(spare.data, fill_offsets(spare.rows, rows, packed))
 
 
 @parallel
 def multiply_blocks(
-    job: Job,
-    c: Pointer,
-    a: Pointer,
-    b: Pointer,
-    shape: Shape,
-    bias: Pointer,
-    has_bias: bool,
-    floor: float,
-    key: Pointer,
-    drop_below: int,
-    scale: float,
+    job: Job, c: Pointer, a: Pointer, b: Pointer, shape: Shape, finish: Finish, dropping: Any
 ) -> None:
-    m, n, depth, a_is_transposed, b_is_transposed, task_rows, task_columns = shape
-    down = (m + task_rows - 1) // task_rows
-    first_row, left = job.task % down * task_rows, job.task // down * task_columns
-    end_row, columns = min(m, first_row + task_rows), min(task_columns, n - left)
+    """When the depth is split, each task has a `c` of its own."""
+    m, n, depth, a_is_transposed, b_is_transposed, split = shape
+    first_row, end_row = share(job, m, 16 if m >= 256 else 1) if split == BY_ROWS else (0, m)
+    first_column, end_column = share(job, n, LANES) if split == BY_COLUMNS else (0, n)
+    first_k, end_k = share(job, depth, 8) if split == BY_DEPTH else (0, depth)
+    c = c + job.task * m * n if split == BY_DEPTH else c
     a_pitch, b_pitch = m if a_is_transposed else depth, depth if b_is_transposed else n
+    width = min(COLUMNS, end_column - first_column)
+    deepest = DEEPEST if width <= 32 else DEEPEST // 2 if width <= 64 else DEEPEST // 4
     # Rows far apart share a few cache sets, so a block that is used often is worth copying.
-    copies_b = n > 2 * BLOCK and end_row - first_row >= 32
+    copies_b = n > width and end_row - first_row >= 24
 
-    a_spare = Rows(on_stack(BLOCK_AREA, np.float32), on_stack(BLOCK, np.intp))
-    b_spare = Rows(on_stack(BLOCK_AREA, np.float32), on_stack(BLOCK, np.intp))
-    c_rows = fill_offsets(on_stack(BLOCK, np.intp), min(m, BLOCK), n)
-    steps = fill_offsets(on_stack(BLOCK, np.intp), min(depth, BLOCK), 1)
-    marks = on_stack(BLOCK_MARKS, np.int64)
+    a_spare = Rows(on_stack(A_AREA, np.float32), on_stack(ROWS, np.intp))
+    b_spare = Rows(on_stack(PANEL, np.float32), on_stack(DEEPEST, np.intp))
+    c_rows = fill_offsets(on_stack(ROWS, np.intp), min(m, ROWS), n)
+    steps = fill_offsets(on_stack(DEEPEST, np.intp), min(depth, deepest), 1)
+    marks = on_stack(MARKS, np.int64)
 
-    for k in range(0, depth, BLOCK):
-        deep = min(BLOCK, depth - k)
-        b_block = block_of(b, b_pitch, b_is_transposed, k, left, deep, columns, copies_b, b_spare)
-        last_floor = floor if k + deep == depth else NO_FLOOR
-        finish = Finish(k > 0, has_bias and k == 0, bias + left, last_floor)
-        for top in range(first_row, end_row, BLOCK):
-            rows = min(BLOCK, end_row - top)
-            a_block = block_of(a, a_pitch, a_is_transposed, top, k, rows, deep, top < 0, a_spare)
-            c_block = Rows(c + (top * n + left), c_rows)
-            nonzeros = rows * deep
-            if columns > LANES:
-                nonzeros = mark_nonzeros(marks, a_block, rows, deep)
-            if columns > LANES and sparse_is_faster(nonzeros, rows, columns, deep):
-                sparse_product(c_block, a_block, marks, b_block, rows, columns, deep, finish)
-            else:
-                a_matrix = Matrix(a_block.data, a_block.rows, steps)
-                product(c_block, a_matrix, b_block, rows, columns, deep, finish)
-    if drop_below:
-        for at in range(first_row * n + left, end_row * n, n):
-            drop(c + at, c + at, at, columns, key, drop_below, scale)
+    for top in range(first_row, end_row, ROWS):
+        rows = min(ROWS, end_row - top)
+        for k in range(first_k, end_k, deepest):
+            deep = min(deepest, end_k - k)
+            a_block = block_of(a, a_pitch, a_is_transposed, (top, k, rows, deep), k < 0, a_spare)
+            is_sparse = width > LANES and sparse_is_faster(
+                mark_nonzeros(marks, a_block, rows, deep), rows, width, deep
+            )
+            floor = finish.floor if k + deep == end_k else NO_FLOOR
+            for left in range(first_column, end_column, COLUMNS):
+                columns = min(COLUMNS, end_column - left)
+                span, c_block = (k, left, deep, columns), Rows(c + (top * n + left), c_rows)
+                b_block = block_of(b, b_pitch, b_is_transposed, span, copies_b, b_spare)
+                step = Finish(k > first_k, finish.add_bias and k == 0, finish.bias + left, floor)
+                if is_sparse:
+                    sparse_product(c_block, a_block, marks, b_block, rows, columns, deep, step)
+                else:
+                    a_matrix = Matrix(a_block.data, a_block.rows, steps)
+                    product(c_block, a_matrix, b_block, rows, columns, deep, step)
+        if dropping[1]:
+            for at in range(top * n + first_column, (top + rows) * n, n):
+                drop(c + at, c + at, at, end_column - first_column, *dropping)
 
 
 @functools.lru_cache(1024)
 def plan(m: int, n: int, depth: int, a_is_transposed: bool, b_is_transposed: bool) -> Any:
-    """The number of tasks, and the shape with each task's part of `c`."""
-    columns = min(n, BLOCK)
-    across = -(-n // columns)
-    wanted = task_count(max(m, 4) * depth * -(-n // LANES) // 2, most=THREADS * (1 + m // 256))
-    down = min(-(-wanted // across), -(-m // 8))
-    rows = -(-m // down // 16) * 16 if m > 16 * down else -(-m // down)
-    rows = min(rows, 8 * BLOCK)
-    return -(-m // rows) * across, Shape(
-        m, n, depth, a_is_transposed, b_is_transposed, rows, columns
-    )
+    """The number of tasks, and the shape with the split that moves least data between cores.
+
+    Every kernel divides its arrays along their first axis, so that is where their parts are cached.
+    Two cores that share no cache exchange data more slowly than they compute on it.
+    """
+    a, b, c = m * depth, depth * n, m * n
+    moved = {
+        BY_ROWS: a / 2 * a_is_transposed + b,
+        BY_COLUMNS: a + b * (not b_is_transposed) + c / 2 if n >= 64 * THREADS else math.inf,
+        BY_DEPTH: a / 2 * (not a_is_transposed) + b * b_is_transposed + c * THREADS,
+    }
+    split = min(moved, key=moved.__getitem__)
+    most = {BY_ROWS: -(-m // 8), BY_COLUMNS: n // 64, BY_DEPTH: -(-depth // 64)}[split]
+    most = min(most, THREADS * (1 if split == BY_DEPTH else 1 + most // 64))
+    tasks = task_count(max(m, 4) * depth * -(-n // LANES) // 2, most)
+    return tasks, Shape(m, n, depth, a_is_transposed, b_is_transposed, split)
 
 
-NO_EXTRAS = (NOTHING, False, NO_FLOOR, *dropout_settings(0, None))
+NO_DROPOUT = dropout_settings(0, None)
+NO_EXTRAS = (NOTHING, False, NO_FLOOR, *NO_DROPOUT)
 
 
 def multiply(
@@ -140,11 +141,33 @@ def multiply(
     transposed: tuple[bool, bool] = (False, False),
     extras: tuple[Any, ...] = NO_EXTRAS,
 ) -> np.ndarray:
-    """An array of `shape`, whose last axis is the product's columns."""
-    c = empty(shape)
+    """An array of `shape`, whose last axis is the product's columns.
+
+    `extras` is the bias, whether to add it, the floor, and dropout's settings.
+    """
+    c, (bias, add_bias, floor), dropping = empty(shape), extras[:3], extras[3:]
     tasks, sizes = plan(c.size // shape[-1], shape[-1], depth, *transposed)
-    multiply_blocks(tasks, c, a, b, sizes, *extras)
+    if tasks == 1 or sizes.split != BY_DEPTH:
+        multiply_blocks(tasks, c, a, b, sizes, Finish(False, add_bias, flat(bias), floor), dropping)
+    else:
+        parts, finish = empty(tasks * c.size), Finish(False, add_bias, flat(bias), NO_FLOOR)
+        multiply_blocks(tasks, parts, a, b, sizes, finish, NO_DROPOUT)
+        add_up(tasks, c, parts, tasks, c.size, floor, dropping)
     return c
+
+
+@parallel
+def add_up(
+    job: Job, total: Pointer, parts: Pointer, count: int, size: int, floor: float, dropping: Any
+) -> None:
+    first, end = share(job, size, LANES)
+    for i in range(first, end, LANES):
+        value = load(parts + i, end - i)
+        for part in range(1, count):
+            value += load(parts + (part * size + i), end - i)
+        store(total + i, end - i, at_least(value, floor))
+    if dropping[1]:
+        drop(total + first, total + first, first, end - first, *dropping)
 
 
 @parallel
@@ -159,13 +182,13 @@ def gate_and_sum(
     is_relu: bool,
     scale: float,
 ) -> None:
-    """The gradient before the activation, and its column sums, which are the bias's gradient."""
-    left, right = share(job, n, LANES)
+    """The gradient before the activation, and each task's column sums of it, for the bias."""
+    first, end = share(job, m, 1)
+    at, own_sums = first * n, sums + job.task * n
     if is_relu:
-        for at in range(left, m * n, n):
-            undo_relu(gated + at, g + at, y + at, right - left, scale)
-    fill(sums + left, right - left, 0.0)
-    add_column_sums(sums + left, (gated if is_relu else g) + left, n, m, right - left)
+        undo_relu(gated + at, g + at, y + at, (end - first) * n, scale)
+    fill(own_sums, n, 0.0)
+    add_column_sums(own_sums, (gated if is_relu else g) + at, n, end - first, n)
 
 
 def dense_block(
@@ -186,9 +209,11 @@ def dense_block(
     def backward(g: np.ndarray, needs: list[bool]) -> list[Any]:
         gated, d_bias = empty(y.shape) if is_relu else g, empty(units)
         if is_relu or bias is not None:
-            tasks = task_count(y.size // 6, most=-(-units // LANES))
-            target = gated if is_relu else NOTHING
-            gate_and_sum(tasks, target, d_bias, g, y, rows, units, is_relu, dropping[-1])
+            tasks = task_count(y.size, most=min(rows, THREADS))
+            sums, target = empty(tasks * units) if tasks > 1 else d_bias, gated if is_relu else NOTHING
+            gate_and_sum(tasks, target, sums, g, y, rows, units, is_relu, dropping[-1])
+            if tasks > 1:
+                add_up(1, d_bias, sums, tasks, units, NO_FLOOR, NO_DROPOUT)
         return [
             multiply(x.shape, gated, kernel, units, (False, True)) if needs[0] else None,
             multiply(kernel.shape, x, gated, rows, (True, False)) if needs[1] else None,
