@@ -12,7 +12,7 @@ from tinynet.kernels.cpu.copying import add_column_sums, copy, fill, fill_offset
 from tinynet.kernels.cpu.dropout import drop, dropout_settings, undo_relu
 from tinynet.kernels.cpu.jit import LANES, inner
 from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.pointers import on_stack
+from tinynet.kernels.cpu.pointers import AHEAD, claim, on_stack
 from tinynet.kernels.cpu.product import (
     NO_FLOOR,
     Finish,
@@ -162,6 +162,7 @@ def add_up(
 ) -> None:
     first, end = share(job, size, LANES)
     for i in range(first, end, LANES):
+        claim(total + min(i + AHEAD, end - 1))
         value = load(parts + i, end - i)
         for part in range(1, count):
             value += load(parts + (part * size + i), end - i)

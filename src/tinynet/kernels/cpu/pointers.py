@@ -89,13 +89,22 @@ def on_stack(_: Any, size: Any, dtype: Any) -> Any:
     return Pointer(dtype.dtype)(size, dtype), emit
 
 
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.bitcast(builder.extract_value(args[0], 0), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+def prefetcher(for_writing: bool) -> Any:
+    def define(_: Any, pointer: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+            address = builder.bitcast(builder.extract_value(args[0], 0), cgutils.voidptr_t)
+            hints = I32(int(for_writing)), I32(3), I32(1)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
-    return types.void(pointer), emit
+        return types.void(pointer), emit
+
+    return intrinsic(define)
+
+
+# Hints, harmless at any address. `claim` takes a line back from other cores ahead of a store;
+# stores alone would wait for one line after another.
+prefetch, claim = prefetcher(for_writing=False), prefetcher(for_writing=True)
+AHEAD = 512  # floats
 
 
 def define_operator(function: Any, define: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:

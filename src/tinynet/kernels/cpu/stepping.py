@@ -8,7 +8,7 @@ import numpy as np
 
 from tinynet.kernels.cpu.jit import LANES
 from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointers import prefetch
+from tinynet.kernels.cpu.pointers import claim, prefetch
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
 
@@ -31,6 +31,7 @@ def take_rows(
             ahead = source + order[start[0] + i + 2] * width
             for j in range(0, min(width, 1024), LANES):
                 prefetch(ahead + j)
+                claim(target + (2 * width + j))
         for j in range(width):
             target[j] = np.float32(row[j]) / divisor
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinynet.kernels.cpu.jit import LANES, inline
+from tinynet.kernels.cpu.pointers import AHEAD, claim
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, flat, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import load, reinterpret, store, where
@@ -32,6 +33,7 @@ def updater(rule: Rule, slots: int) -> Callable[..., None]:
         step_size = rate[0]
         for i in range(first, end, LANES):
             count = end - i
+            claim(arrays[0] + min(i + AHEAD, end - 1))
             w, g = load(arrays[0] + i, count), load(arrays[1] + i, count)
             if slots == 0:
                 (w,) = formula(w, g, step_size, *constants)
