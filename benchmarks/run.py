@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from workloads import WORKLOADS
+from workloads import RECIPE_WORKLOADS, WIDE_WORKLOADS, WORKLOADS
 
 
 class Contender(NamedTuple):
@@ -71,10 +71,12 @@ def best_time(workload: str, device: str, contender: Contender) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(WORKLOADS)}")
+    parser.add_argument("--wide", action="store_true", help="the networks beyond the recipes")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--only", default="", help="a regular expression for the contenders")
     options = parser.parse_args()
-    device, workloads = "gpu" if options.gpu else "cpu", options.workloads or list(WORKLOADS)[:3]
+    device = "gpu" if options.gpu else "cpu"
+    workloads = options.workloads or list(WIDE_WORKLOADS if options.wide else RECIPE_WORKLOADS)
     contenders = {k: v for k, v in CONTENDERS[device].items() if re.search(options.only, k)}
 
     times = {w: {k: best_time(w, device, v) for k, v in contenders.items()} for w in workloads}

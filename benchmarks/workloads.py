@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import networks
 import numpy as np
 
 import tinynet as tn
@@ -51,6 +52,47 @@ def from_recipe(name: str, gpu: bool) -> Workload:
     return Workload(model, x, y, recipe.optimizer, recipe.batch_size, recipe.validation_split)
 
 
-WORKLOADS: dict[str, Callable[[bool], Workload]] = {
+def on_digits(
+    model: Callable[[Any], Any], shape: tuple[int, ...], rows: int, batch_size: int, optimizer: str
+) -> Callable[[bool], Workload]:
+    def make(gpu: bool) -> Workload:
+        (x, y), _ = tn.datasets.mnist.load_data()
+        x = x[:rows].reshape(rows, *shape).astype("float32") / 255
+        if model is networks.autoencoder:
+            return Workload(model, x, x, optimizer, batch_size, loss="mse")
+        return Workload(model, x, tn.utils.to_categorical(y[:rows]), optimizer, batch_size)
+
+    return make
+
+
+def on_noise(
+    model: Callable[[Any], Any], shape: tuple[int, ...], rows: int, batch_size: int, optimizer: str
+) -> Callable[[bool], Workload]:
+    def make(gpu: bool) -> Workload:
+        rng, size = np.random.default_rng(0), (rows, *shape)
+        x = rng.integers(10_000, size=size) if model is networks.text else rng.normal(size=size)
+        y = tn.utils.to_categorical(rng.integers(10, size=rows))
+        return Workload(model, x.astype("float32"), y, optimizer, batch_size)
+
+    return make
+
+
+RECIPE_WORKLOADS = {
     name: partial(from_recipe, name) for name in ("mnist-mlp", "mnist-cnn", "fashion-cnn")
 }
+# The row counts give the fastest peer epochs of about a second, in multiples of 20 steps.
+WIDE_WORKLOADS = {
+    "lenet5": on_digits(networks.lenet5, (28, 28, 1), 19_200, 64, "adam"),
+    "vgg": on_noise(networks.vgg, (32, 32, 3), 1280, 64, "adam"),
+    "residual": on_noise(networks.residual, (32, 32, 3), 2560, 64, "sgd"),
+    "strided": on_digits(networks.strided, (28, 28, 1), 15_360, 256, "adam"),
+    "odd-channels": on_digits(networks.odd_channels, (28, 28, 1), 12_000, 100, "rmsprop"),
+    "wide-mlp": on_noise(lambda k: networks.mlp(k, 512, 1024, 1024), (512,), 40_960, 1024, "adam"),
+    "tiny-mlp": on_noise(lambda k: networks.mlp(k, 20, 32, 32), (20,), 320_000, 32, "adam"),
+    "online-mlp": on_digits(lambda k: networks.mlp(k, 784, 100), (784,), 10_000, 1, "sgd"),
+    "autoencoder": on_digits(networks.autoencoder, (28, 28, 1), 5120, 128, "adam"),
+    "lstm": on_digits(networks.lstm, (28, 28), 10_240, 128, "adam"),
+    "gru": on_noise(networks.gru, (50, 20), 5120, 32, "rmsprop"),
+    "text": on_noise(networks.text, (100,), 7680, 32, "adam"),
+}
+WORKLOADS: dict[str, Callable[[bool], Workload]] = {**RECIPE_WORKLOADS, **WIDE_WORKLOADS}

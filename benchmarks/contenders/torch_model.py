@@ -1,7 +1,9 @@
 """A tinynet model, layer for layer, in PyTorch. It returns logits where tinynet's has a softmax."""
 
+from collections.abc import Callable
 from typing import Any
 
+import networks
 import torch
 from torch import nn
 
@@ -17,11 +19,40 @@ class FlattenChannelsLast(nn.Module):
         return x.movedim(1, -1).flatten(1)
 
 
+class Apply(nn.Module):
+    def __init__(self, inner: nn.Module, run: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.inner, self.run = inner, run
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.run(self.inner, x)
+
+
+def residual() -> nn.Module:
+    """`networks.residual`, the one model that is not a stack."""
+
+    def normalized(channels: int, filters: int, size: int, stride: int) -> nn.Module:
+        conv = nn.Conv2d(channels, filters, size, stride, size // 2, bias=False)
+        return nn.Sequential(conv, nn.BatchNorm2d(filters))
+
+    parts, channels = [normalized(3, 16, 3, 1), nn.ReLU()], 16
+    for filters, stride in networks.RESIDUAL_BLOCKS:
+        first, second = normalized(channels, filters, 3, stride), normalized(filters, filters, 3, 1)
+        shortcut = nn.Identity() if stride == 1 else normalized(channels, filters, 1, stride)
+        paths = nn.ModuleList([nn.Sequential(first, nn.ReLU(), second), shortcut])
+        parts.append(Apply(paths, lambda paths, x: (paths[0](x) + paths[1](x)).relu()))
+        channels = filters
+    return nn.Sequential(*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 10))
+
+
 def translate(model: Any, channels_last: bool) -> nn.Module:
+    if not isinstance(model, tn.Sequential):
+        return residual()
     parts: list[nn.Module] = []
     for layer in model.layers:
         parts.append(translate_layer(layer, channels_last))
-        if getattr(layer, "activation", None) in ACTIVATIONS:
+        is_recurrent = hasattr(layer, "return_sequences")
+        if getattr(layer, "activation", None) in ACTIVATIONS and not is_recurrent:
             parts.append(ACTIVATIONS[layer.activation]())
     return nn.Sequential(*parts)
 
@@ -35,6 +66,28 @@ def translate_layer(layer: Any, channels_last: bool) -> nn.Module:
             return nn.Conv2d(*layer.kernel.shape[-2:], layer.kernel_size, layer.strides, padding)
         case "MaxPooling2D":
             return nn.MaxPool2d(layer.pool_size, layer.strides)
+        case "AveragePooling2D":
+            return nn.AvgPool2d(layer.pool_size, layer.strides)
+        case "Conv1D":
+            return nn.Conv1d(*layer.kernel.shape[-2:], layer.kernel_size)
+        case "Conv2DTranspose":
+            channels, padding = layer.kernel.shape[-1], layer.kernel_size[0] // 2
+            sizes = layer.kernel_size, layer.strides, padding, layer.strides[0] - 1
+            return nn.ConvTranspose2d(channels, layer.filters, *sizes)
+        case "UpSampling2D":
+            return nn.Upsample(scale_factor=layer.size)
+        case "BatchNormalization":
+            return nn.BatchNorm2d(layer.weights[0].size)
+        case "Embedding":
+            return Apply(nn.Embedding(*layer.weights[0].shape), lambda f, x: f(x.long()).mT)
+        case "GlobalMaxPooling1D":
+            return Apply(nn.Identity(), lambda _, x: x.max(-1).values)
+        case "LSTM" | "GRU" as kind:
+            loop = getattr(nn, kind)(len(layer.weights[0]), layer.units, batch_first=True)
+            steps = slice(None) if layer.return_sequences else -1
+            return Apply(loop, lambda f, x: f(x)[0][:, steps])
+        case "Activation":
+            return nn.Identity()
         case "Dropout":
             return nn.Dropout(layer.rate)
         case "Flatten":

@@ -43,7 +43,7 @@ def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> No
             loss = functional.cross_entropy(outputs, targets)
             hits = (outputs.argmax(1) == targets).sum()
         else:
-            loss, hits = functional.mse_loss(outputs, targets), totals[1] * 0
+            loss, hits = functional.mse_loss(outputs, targets.movedim(-1, 1)), totals[1] * 0
         return loss, torch.stack([loss.detach() * len(rows), hits])
 
     update = optimizer.step

@@ -1,0 +1,114 @@
+"""A dozen networks beyond the recipes. Each is built from the `tinynet` or the `keras` module."""
+
+from typing import Any
+
+
+def stack(library: Any, shape: tuple[int, ...], *layers: Any, classes: int = 10) -> Any:
+    head = [library.layers.Dense(classes, activation="softmax")] if classes else []
+    return library.Sequential([library.Input(shape), *layers, *head])
+
+
+def lenet5(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library,
+        (28, 28, 1),
+        layers.Conv2D(6, 5, padding="same", activation="tanh"),
+        layers.AveragePooling2D(2),
+        layers.Conv2D(16, 5, activation="tanh"),
+        layers.AveragePooling2D(2),
+        layers.Flatten(),
+        layers.Dense(120, activation="tanh"),
+        layers.Dense(84, activation="tanh"),
+    )
+
+
+def vgg(library: Any) -> Any:
+    layers, parts = library.layers, []
+    for filters in (32, 64, 128):
+        for _ in range(2):
+            parts.append(layers.Conv2D(filters, 3, padding="same"))
+            parts += [layers.BatchNormalization(), layers.Activation("relu")]
+        parts.append(layers.MaxPooling2D(2))
+    return stack(library, (32, 32, 3), *parts, layers.Flatten(), layers.Dense(128, "relu"))
+
+
+RESIDUAL_BLOCKS = ((16, 1), (32, 2), (64, 2))  # filters and stride
+
+
+def residual(library: Any) -> Any:
+    layers = library.layers
+
+    def normalized(x: Any, filters: int, size: int, stride: int) -> Any:
+        x = layers.Conv2D(filters, size, stride, "same", use_bias=False)(x)
+        return layers.BatchNormalization()(x)
+
+    inputs = library.Input((32, 32, 3))
+    x = layers.ReLU()(normalized(inputs, 16, 3, 1))
+    for filters, stride in RESIDUAL_BLOCKS:
+        y = normalized(layers.ReLU()(normalized(x, filters, 3, stride)), filters, 3, 1)
+        x = layers.ReLU()(
+            layers.Add()([y, x if stride == 1 else normalized(x, filters, 1, stride)])
+        )
+    x = layers.GlobalAveragePooling2D()(x)
+    return library.Model(inputs, layers.Dense(10, activation="softmax")(x))
+
+
+def strided(library: Any) -> Any:
+    layers = library.layers
+    settings = [(32, 3, 2), (64, 1, 1), (64, 3, 2), (24, 1, 1)]
+    convolutions = [layers.Conv2D(*each, padding="same", activation="relu") for each in settings]
+    return stack(library, (28, 28, 1), *convolutions, layers.Flatten())
+
+
+def odd_channels(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library,
+        (28, 28, 1),
+        layers.Conv2D(20, 5, activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Conv2D(50, 5, activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Flatten(),
+        layers.Dense(500, activation="relu"),
+    )
+
+
+def mlp(library: Any, inputs: int, *widths: int) -> Any:
+    return stack(library, (inputs,), *(library.layers.Dense(width, "relu") for width in widths))
+
+
+def autoencoder(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library,
+        (28, 28, 1),
+        layers.Conv2D(16, 3, padding="same", activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Conv2D(32, 3, 2, "same", activation="relu"),
+        layers.Conv2DTranspose(32, 3, 2, "same", activation="relu"),
+        layers.UpSampling2D(2),
+        layers.Conv2D(1, 3, padding="same", activation="sigmoid"),
+        classes=0,
+    )
+
+
+def lstm(library: Any) -> Any:
+    return stack(library, (28, 28), library.layers.LSTM(128))
+
+
+def gru(library: Any) -> Any:
+    layers = library.layers
+    return stack(library, (50, 20), layers.GRU(64, return_sequences=True), layers.GRU(32))
+
+
+def text(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library,
+        (100,),
+        layers.Embedding(10_000, 64),
+        layers.Conv1D(128, 5, activation="relu"),
+        layers.GlobalMaxPooling1D(),
+    )
