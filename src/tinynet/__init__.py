@@ -13,6 +13,7 @@ from tinynet import (
     ops,
     optimizers,
     plots,
+    regularizers,
     utils,
 )
 from tinynet.autodiff import Tensor, grad, gradients, no_grad, op

@@ -18,6 +18,7 @@ KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "class_weight": (None,),
     "clipnorm": (None,),
     "clipvalue": (None,),
+    "constraint": (None,),
     "data_format": (None, "channels_last"),
     "dtype": (None, "float32"),
     "ema_momentum": (0.99,),

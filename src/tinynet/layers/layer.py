@@ -1,58 +1,92 @@
 """What all layers share: a name, weights, and being built from the first input's shape."""
 
 import collections
+import functools
 import inspect
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Self
 
 import numpy as np
 
-from tinynet import backend, initializers, ops
+from tinynet import initializers, nests, regularizers
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor, cast
+from tinynet.layers.symbolic import Call, Symbol, wire
 
-_name_counts: collections.Counter[str] = collections.Counter()
+name_counts: collections.Counter[str] = collections.Counter()
+# The `training` of the enclosing layer, for the layers that it calls without passing it on.
+enclosing_training: ContextVar[bool | None] = ContextVar("training", default=None)
 
 
 class LayerError(ValueError):
     """A layer cannot work on its input. The message names the innermost such layer."""
 
     @classmethod
-    def of(cls, layer: "Layer", x: Tensor, error: ValueError) -> "LayerError":
-        return cls(f"Layer {layer.name!r} got a batch of shape {(None, *x.shape[1:])}. {error}")
+    def of(cls, layer: "Layer", inputs: Any, error: ValueError) -> "LayerError":
+        return cls(f"Layer {layer.name!r} got a batch of shape {shapes_of(inputs)}. {error}")
 
 
 class Variable(Tensor):
     """A layer's named weight."""
 
-    def __init__(self, data: Any, trainable: bool = True, name: str | None = None) -> None:
+    def __init__(
+        self, data: Any, trainable: bool = True, name: str | None = None, regularizer: Any = None
+    ) -> None:
         super().__init__(data, requires_grad=trainable)
-        self.name = name
+        self.name, self.regularizer = name, regularizer
+        self.is_parameter = trainable  # false for a statistic, which unfreezing leaves alone
 
     @property
     def trainable(self) -> bool:
         return self.requires_grad
 
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.requires_grad = bool(value)
+
+    def assign_add(self, value: Any) -> None:
+        self.assign(self + value)
+
+    def assign_sub(self, value: Any) -> None:
+        self.assign(self - value)
+
 
 class Layer:
     """Subclasses make their weights in `build` and compute in `call`."""
+
+    dtype = "float32"
+    build_shape: Any = None
+    first_call: Call | None = None  # on symbols
+    given_arguments: dict[str, Any]
+
+    def __new__(cls, *args: Any, **named: Any) -> Self:
+        layer = super().__new__(cls)
+        layer.given_arguments = {"args": args, "named": named}  # for `get_config`
+        return layer
+
+    def __init_subclass__(cls) -> None:
+        if "build" in vars(cls):
+            cls.build = marking_built(cls.build)  # type: ignore[method-assign]
 
     def __init__(
         self,
         *,
         name: str | None = None,
         trainable: bool = True,
-        input_shape: Sequence[int] | None = None,
+        input_shape: Sequence[int | None] | None = None,
+        input_dim: int | None = None,
         **others: Any,
     ) -> None:
         refuse_unsupported(type(self).__name__, **others)
         self.name = name or unique_name(type(self).__name__)
-        self.trainable = trainable
-        self.declared_shape = input_shape
+        self._trainable = bool(trainable)
+        self.declared_shape = input_shape if input_dim is None else (input_dim,)
         self.built = False
         self.own_weights: list[Variable] = []
-        self._takes_training = "training" in inspect.signature(self.call).parameters
+        parameters = list(inspect.signature(self.call).parameters)
+        self._training_at = parameters.index("training") if "training" in parameters else 0
 
     def build(self, input_shape: Any) -> None:
         """Make the weights. `input_shape` starts with None, for the batch."""
@@ -60,45 +94,100 @@ class Layer:
     def call(self, *args: Any, **named: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define call(inputs).")
 
-    def __call__(self, inputs: Any, training: bool | None = False) -> Any:
+    def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
+        """Compute on a tensor or a list of them; or, given symbols, become part of a model."""
         x = as_input(inputs)
         try:
             if not self.built:
-                self.build((None, *x.shape[1:]))
-                self.built = True
-            return self.call(x, training=training) if self._takes_training else self.call(x)
+                self.build(shapes_of(x))
+                self.built, self.build_shape = True, shapes_of(x)
+            if not isinstance(x, Tensor) and isinstance(nests.flatten(x)[0], Symbol):
+                return wire(self, (x, *args), named)
+            return self.run((x, *args), named)
         except LayerError:
             raise
         except ValueError as error:
             raise LayerError.of(self, x, error) from error
 
-    def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
-        """Run one blank example through, so that no layer has to work out its shapes twice."""
-        batch, *example = input_shape
-        with backend.setting(recording=False, kernels=False), np.errstate(all="ignore"):
-            return (batch, *self(ops.zeros((1, *example))).shape[1:])
+    def run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """`call`, with the `training` that was asked for here or by an enclosing layer."""
+        training = named.pop("training", None)
+        if 0 < self._training_at < len(args):
+            training = args[self._training_at]
+        elif (training := enclosing_training.get() if training is None else training) is not None:
+            named |= {"training": training} if self._training_at else {}
+        before = enclosing_training.set(training)
+        try:
+            return self.call(*args, **named)
+        finally:
+            enclosing_training.reset(before)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        is_one = not isinstance(input_shape[0], tuple | list)
+        shapes = [input_shape] if is_one else input_shape
+        symbols = [Symbol((None, *shape[1:])) for shape in shapes]
+        before, inputs = self.first_call, symbols[0] if is_one else symbols
+        outputs, self.first_call = self(inputs), before
+        return nests.apply(lambda y: (shapes[0][0], *y.shape[1:]), outputs)
+
+    @property
+    def input(self) -> Any:
+        return self._wiring().args[0]
+
+    @property
+    def output(self) -> Any:
+        return self._wiring().outputs(self)
+
+    def _wiring(self) -> Call:
+        if self.first_call is None:
+            raise AttributeError(f"{self.name!r} is not part of a model that has an Input.")
+        return self.first_call
 
     def add_weight(
         self,
-        shape: Sequence[int] = (),
-        initializer: Any = "glorot_uniform",
-        *,
+        shape: Sequence[int] | None = None,
+        initializer: Any = None,
+        dtype: Any = None,
         trainable: bool = True,
+        *,
+        regularizer: Any = None,
         name: str | None = None,
+        **others: Any,
     ) -> Variable:
-        values = initializers.get(initializer)(tuple(shape), dtype="float32")
-        self.own_weights.append(Variable(np.asarray(values, np.float32), trainable, name))
-        return self.own_weights[-1]
+        refuse_unsupported("add_weight", dtype=dtype, **others)
+        shape = tuple(shape or ())
+        if None in shape:
+            raise ValueError(f"Its weight {name!r} would have an unknown length: {shape}.")
+        initializer = initializers.get("glorot_uniform" if initializer is None else initializer)
+        values = np.asarray(initializer(shape, dtype="float32"), np.float32)
+        weight = Variable(values, trainable, name, regularizers.get(regularizer))
+        weight.trainable = trainable and self.trainable
+        # Keras lists a layer's parameters before its statistics.
+        self.own_weights = sorted([*self.own_weights, weight], key=lambda w: not w.is_parameter)
+        return weight
 
     def sublayers(self) -> list["Layer"]:
-        return []
+        """The layers in this one's attributes, and in lists and dicts there."""
+        attributes = [value for key, value in vars(self).items() if key != "given_arguments"]
+        return list(dict.fromkeys(x for x in nests.flatten(attributes) if isinstance(x, Layer)))
 
-    def walk(self, trainable_only: bool = False) -> Iterator["Layer"]:
+    def walk(self) -> Iterator["Layer"]:
         """This layer and all those inside it."""
-        if self.trainable or not trainable_only:
-            yield self
-            for layer in self.sublayers():
-                yield from layer.walk(trainable_only)
+        yield self
+        for layer in self.sublayers():
+            yield from layer.walk()
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        """Freeze or unfreeze this layer and all those inside it."""
+        for layer in self.walk():
+            layer._trainable = bool(value)
+        for weight in self.weights:
+            weight.trainable = value and weight.is_parameter
 
     @property
     def weights(self) -> list[Variable]:
@@ -106,8 +195,19 @@ class Layer:
 
     @property
     def trainable_weights(self) -> list[Variable]:
-        layers = self.walk(trainable_only=True)
-        return list(dict.fromkeys(w for layer in layers for w in layer.own_weights if w.trainable))
+        return [w for w in self.weights if w.trainable and self.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        return [w for w in self.weights if not (w.trainable and self.trainable)]
+
+    variables, trainable_variables = weights, trainable_weights
+    non_trainable_variables = non_trainable_weights
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """The regularizers' penalties."""
+        return [w.regularizer(w) for w in self.trainable_weights if w.regularizer]
 
     def count_params(self) -> int:
         if not self.built:
@@ -130,15 +230,45 @@ class Layer:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"
 
 
-def as_input(inputs: Any) -> Tensor:
+def marking_built(build: Callable[..., None]) -> Any:
+    """So that a layer whose `build` a user calls does not make its weights a second time."""
+
+    @functools.wraps(build)
+    def build_and_mark(self: Layer, input_shape: Any = None) -> None:
+        build(self, input_shape)
+        self.built, self.build_shape = True, input_shape
+
+    return build_and_mark
+
+
+def as_input(inputs: Any) -> Any:
     """Layers compute in float32. A float64 Tensor stays as it is, for gradient checks."""
     if isinstance(inputs, Tensor):
         return inputs if inputs.dtype.kind == "f" else cast(inputs, np.float32)
+    if isinstance(inputs, Symbol):
+        return inputs
+    if is_nest(inputs):
+        return nests.apply(as_input, inputs)
     return cast(Tensor(inputs), np.float32)
+
+
+def is_nest(inputs: Any) -> bool:
+    """Whether these are several inputs, and not one that is written as a list of numbers."""
+    if isinstance(inputs, list | tuple):
+        return bool(inputs) and getattr(inputs[0], "ndim", 0) > 0
+    return isinstance(inputs, dict)
+
+
+def shapes_of(inputs: Any) -> Any:
+    return nests.apply(lambda x: (None, *x.shape[1:]), inputs)
+
+
+def snake_case(class_name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
 
 
 def unique_name(class_name: str) -> str:
     """Keras's names: max_pooling2d, then max_pooling2d_1, and so on."""
-    base = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
-    _name_counts[base] += 1
-    return f"{base}_{_name_counts[base] - 1}" if _name_counts[base] > 1 else base
+    base = snake_case(class_name)
+    name_counts[base] += 1
+    return f"{base}_{name_counts[base] - 1}" if name_counts[base] > 1 else base

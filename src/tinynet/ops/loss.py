@@ -25,3 +25,10 @@ def hits(target: Tensor, scores: Tensor) -> Tensor:
     """1 where the highest score is the target's class, else 0."""
     labels = target.data.argmax(-1) if target.ndim == scores.ndim else target.data
     return wrap((scores.data.argmax(-1) == labels).astype(np.float32))
+
+
+@composite
+def penalty(w: Tensor, /, l1: float, l2: float) -> Tensor:
+    """l1 * sum(|w|) + l2 * sum(w ** 2)"""
+    squares = l2 * (w * w).sum()
+    return squares + l1 * abs(w).sum() if l1 else squares

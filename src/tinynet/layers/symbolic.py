@@ -1,0 +1,99 @@
+"""Stand-ins for tensors, with which layers are wired together before there is any data."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from tinynet import backend, nests, ops
+
+# Lengths to try in place of an unknown one. Long ones are for windows that need them.
+TRIAL_LENGTHS = ((32, 64), (240, 480))
+
+_serials = itertools.count()
+
+
+class Call:
+    """What a layer was called on, and the shapes that came out. It does not refer to the layer,
+    so the layer can remember it without making a reference cycle."""
+
+    def __init__(self, args: tuple[Any, ...], named: dict[str, Any], blanks: Any) -> None:
+        self.serial = next(_serials)  # a call is always newer than those that feed it
+        self.args, self.named = args, named
+        self.shapes = [blank.shape for blank in nests.flatten(blanks)]
+        self.layout = nests.pack(itertools.count(), blanks)
+
+    def inputs(self) -> list["Symbol"]:
+        return [x for x in nests.flatten((self.args, self.named)) if isinstance(x, Symbol)]
+
+    def outputs(self, layer: Any) -> Any:
+        return nests.apply(lambda i: Symbol(self.shapes[i], layer, self, i), self.layout)
+
+
+class Symbol:
+    """Output number `index` of one call of `layer`. In `shape`, None is an unknown length."""
+
+    def __init__(
+        self, shape: tuple[Any, ...], layer: Any = None, call: Any = None, index: int = 0
+    ) -> None:
+        self.shape, self.layer, self.call, self.index = shape, layer, call, index
+
+    @property
+    def key(self) -> tuple[Call, int]:
+        return self.call, self.index
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    @property
+    def dtype(self) -> str:
+        return self.layer.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        raise TypeError(
+            f"The output of {self.name!r} has no values while a model is being wired together. "
+            "Pass it to layers only; to use ops, call them in a Layer subclass."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Symbol shape={self.shape}, name={self.name}>"
+
+
+def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any], rows: int = 1) -> Any:
+    """Call a built layer on symbols. Running blank examples through it gives the shapes, so that
+    no layer has to work them out a second time."""
+    call = Call(args, named, blank_outputs(layer, args, named, rows))
+    layer.first_call = layer.first_call or call
+    return call.outputs(layer)
+
+
+def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any], rows: int) -> Any:
+    symbols = [x for x in nests.flatten((args, named)) if isinstance(x, Symbol)]
+
+    def run(length: int) -> Any:
+        def blank(x: Any) -> Any:
+            if not isinstance(x, Symbol):
+                return x
+            return ops.zeros([rows, *(length if n is None else n for n in x.shape[1:])])
+
+        with backend.setting(recording=False, kernels=False), np.errstate(all="ignore"):
+            options = nests.apply(blank, named) | {"training": False}
+            return layer.run(nests.apply(blank, args), options)
+
+    if not any(None in x.shape[1:] for x in symbols):
+        short = long = run(0)
+    else:
+        try:
+            short, long = map(run, TRIAL_LENGTHS[0])
+        except ValueError:
+            short, long = map(run, TRIAL_LENGTHS[1])
+    shapes = [  # a length that follows the trial length is unknown too
+        (None, *(m if m == n else None for m, n in zip(a.shape[1:], b.shape[1:])))
+        for a, b in zip(nests.flatten(short), nests.flatten(long))
+    ]
+    return nests.pack(map(Symbol, shapes), short)
