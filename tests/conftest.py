@@ -6,6 +6,8 @@ import pytest
 import tinynet as tn
 from tinynet.backend import BackendError
 
+tn.backend.KERNEL_PACKAGES["double"] = "cupy_double"
+
 
 @functools.cache
 def why_no_gpu():
@@ -23,9 +25,9 @@ def running_on(name):
         yield name
 
 
-@pytest.fixture(params=["numpy", "numba", "cupy"])
+@pytest.fixture(params=["numpy", "numba", "cupy", "double"])
 def backend(request):
-    """Runs a test on each backend."""
+    """Runs a test on each backend, and on a strict double of CuPy."""
     yield from running_on(request.param)
 
 

@@ -10,6 +10,7 @@ from tinynet import backend
 from tinynet.autodiff import OPS
 from tinynet.backend import setting, to_backend, to_host
 from tinynet.ops import stepping, update
+from tinynet.ops.routine import ROUTINES
 
 CASES = flatten(collect("KERNEL_CASES"))
 each_case = pytest.mark.parametrize(("name", "case"), CASES.values(), ids=CASES)
@@ -36,8 +37,7 @@ def float32(case, rng):
 
 
 def test_every_kernel_has_a_case(kernel_backend):
-    tested_elsewhere = {"take_batch", "tally", "update", "repeat"}
-    assert set(backend.kernels) - tested_elsewhere <= {name for name, _ in CASES.values()}
+    assert set(backend.kernels) - set(ROUTINES) <= {name for name, _ in CASES.values()}
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in CASES.values()}))

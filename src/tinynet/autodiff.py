@@ -178,7 +178,7 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
 def frozen_index(key: Any) -> tuple[Any, ...]:
     """An index whose arrays are our own copies, on the backend in use."""
     parts = key if isinstance(key, tuple) else (key,)
-    return tuple(Tensor(p).data if isinstance(p, list) or np.ndim(p) else p for p in parts)
+    return tuple(Tensor(p).data if isinstance(p, list | np.ndarray | Tensor) else p for p in parts)
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -505,6 +505,7 @@ def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Primitive:
 
 @op
 def get_item(x: Tensor, /, key: tuple[Any, ...]) -> Primitive:
+    backend.check_index(x.shape, key)
     return x.data[key], lambda g, y: scatter_add(g, key, x.shape)
 
 
@@ -512,7 +513,7 @@ def get_item(x: Tensor, /, key: tuple[Any, ...]) -> Primitive:
 def scatter_add(x: Tensor, /, key: tuple[Any, ...], shape: Shape) -> Primitive:
     """The reverse of indexing: zeros, plus `x` at `key`. Repeated indices add up."""
     total = backend.xp.zeros(shape, x.dtype)
-    if any(np.ndim(part) for part in key):
+    if any(hasattr(part, "shape") for part in key):
         backend.xp.add.at(total, key, x.data)
     else:
         total[key] = x.data

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,16 +67,33 @@ def get_backend() -> str:
 @contextmanager
 def use_backend(backend: str) -> Iterator[None]:
     """Switch the process's backend for the length of a `with` block."""
-    before = name
+    global name, xp, kernels
+    before = name, xp, kernels
     set_backend(backend)
     try:
         yield
     finally:
-        set_backend(before)
+        name, xp, kernels = before
+
+
+class Unavailable:
+    """Stands for a backend that could not be loaded, and says why at its first use."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __getattr__(self, attribute: str) -> Any:
+        raise self.error
 
 
 def set_backend_from_environment() -> None:
-    set_backend(os.environ.get("TINYNET_BACKEND") or "numba")
+    """The import itself never fails, so a program can still choose another backend."""
+    global name, xp, kernels
+    name = os.environ.get("TINYNET_BACKEND") or "numba"
+    try:
+        set_backend(name)
+    except (ValueError, BackendError) as error:
+        xp = kernels = cast(Any, Unavailable(error))
 
 
 def on_device(array: Any) -> bool:
@@ -102,6 +119,12 @@ def own_copy(data: Any) -> Array:
     copy = np.ndarray(source.shape, source.dtype, raw, offset=-raw.ctypes.data % 64)
     copy[...] = source
     return copy
+
+
+def check_index(shape: tuple[int, ...], key: tuple[Any, ...]) -> None:
+    """CuPy wraps an index that is out of range, so let NumPy try it first."""
+    if not mode.stepping and any(map(on_device, key)):
+        np.broadcast_to(False, shape)[tuple(to_host(k) if on_device(k) else k for k in key)]
 
 
 def varying(compute: Callable[[], float], dtype: Any) -> Array:

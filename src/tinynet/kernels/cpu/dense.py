@@ -211,7 +211,10 @@ def dense_block(
         gated, d_bias = empty(y.shape) if is_relu else g, empty(units)
         if is_relu or bias is not None:
             tasks = task_count(y.size, most=min(rows, THREADS))
-            sums, target = empty(tasks * units) if tasks > 1 else d_bias, gated if is_relu else NOTHING
+            sums, target = (
+                empty(tasks * units) if tasks > 1 else d_bias,
+                gated if is_relu else NOTHING,
+            )
             gate_and_sum(tasks, target, sums, g, y, rows, units, is_relu, dropping[-1])
             if tasks > 1:
                 add_up(1, d_bias, sums, tasks, units, NO_FLOOR, NO_DROPOUT)

@@ -31,7 +31,7 @@ inline = numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
 def fingerprint() -> str:
     """Numba's cache notices neither globals nor edits to other files, so names carry both."""
     here = Path(__file__).parent
-    sources = [*here.glob("*.py"), here.parents[1] / "ops/update.py", here.parents[1] / "seeds.py"]
+    sources = [*here.glob("*.py"), *here.parents[1].glob("ops/*.py"), here.parents[1] / "seeds.py"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
     return f"{LANES}{'c' * CHECK_BOUNDS}_{digest.hexdigest()[:12]}"
 

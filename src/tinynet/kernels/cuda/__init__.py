@@ -4,9 +4,20 @@ import functools
 from typing import Any
 
 from tinynet.backend import BackendError
+from tinynet.kernels.cuda.launch import LARGEST
 from tinynet.kernels.registry import Kernel, register
 
-KERNELS: dict[str, str] = {}
+KERNELS = {
+    "conv": "biased_conv conv_block",
+    "dense": "matrix_product affine dense_block",
+    "dropout": "dropout",
+    "loss": "normalized_exp softmax_crossentropy hits",
+    "pool": "window_max",
+    "replay": "repeat",
+    "stepping": "take_batch tally",
+    "update": "update",
+    "windows": "im2col col2im",
+}
 INSTALL = (
     'In tinynet\'s folder, run: pip install ".[cuda13]" '
     '(or ".[cuda12]", if nvidia-smi shows CUDA 12).'
@@ -16,8 +27,7 @@ NO_DRIVER = 35  # cudaErrorInsufficientDriver
 
 @functools.cache
 def load() -> tuple[Any, dict[str, Kernel]]:
-    # Kernels index with 32 bits.
-    return working_cupy(), register(__name__, KERNELS, smallest=1, largest=2**30)
+    return working_cupy(), register(__name__, KERNELS, smallest=1, largest=LARGEST)
 
 
 def working_cupy() -> Any:

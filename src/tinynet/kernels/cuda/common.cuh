@@ -1,0 +1,42 @@
+// Goes before every kernel.
+
+#define DEVICE static __device__ __forceinline__
+#define KERNEL extern "C" __global__ __launch_bounds__(256)
+#define UNROLL _Pragma("unroll")
+
+// N neighbouring values, which move in one instruction.
+template <int N, class T = float> struct alignas(N * sizeof(T)) Pack {
+    T at[N];
+};
+
+template <int N, class T> DEVICE Pack<N, T> load(const T* source, bool is_inside = true) {
+    Pack<N, T> values = {};
+    if (is_inside) values = *(const Pack<N, T>*)source;
+    return values;
+}
+
+template <int N, class T> DEVICE void store(T* target, Pack<N, T> values) {
+    *(Pack<N, T>*)target = values;
+}
+
+// The gradient through ReLU and dropout together: y is positive where both let it pass.
+template <int N> DEVICE Pack<N> gated(Pack<N> g, Pack<N> y, float scale) {
+    UNROLL for (int v = 0; v < N; v++) g.at[v] = y.at[v] > 0 ? g.at[v] * scale : 0;
+    return g;
+}
+
+DEVICE float relu(float x) { return x < 0 ? 0 : x; }  // keeps a NaN, which fmaxf would not
+
+DEVICE float negative_infinity() { return __int_as_float(0xff800000); }
+
+DEVICE unsigned thread_number() { return blockIdx.x * 256 + threadIdx.x; }
+
+template <class T> DEVICE T warp_sum(T x) {
+    UNROLL for (int step = 16; step; step /= 2) x += __shfl_xor_sync(~0u, x, step);
+    return x;
+}
+
+DEVICE float warp_max(float x) {
+    UNROLL for (int step = 16; step; step /= 2) x = fmaxf(x, __shfl_xor_sync(~0u, x, step));
+    return x;
+}

@@ -1,0 +1,75 @@
+"""Dense layers: one launch forward, and one for all three gradients."""
+
+import functools
+from typing import Any
+
+from tinynet import ops
+from tinynet.backend import Array
+from tinynet.kernels.accepts import accepts_dense
+from tinynet.kernels.cuda.dropout import dropout_arguments
+from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
+from tinynet.kernels.cuda.product import Operand, Product, finish_of, has_tensor_cores, multiply
+from tinynet.kernels.registry import Result
+
+
+def by_rows(array: str, width: int, **more: Any) -> Operand:
+    """A matrix whose rows are the operand's lines."""
+    return Operand(array, f"line * {width} + step", True, pack_size(width), **more)
+
+
+def by_columns(array: str, width: int, **more: Any) -> Operand:
+    return Operand(array, f"step * {width} + line", False, pack_size(width), **more)
+
+
+@functools.cache
+def dense_products(inputs: int, units: int, has_bias: bool, is_relu: bool, drops: bool) -> Any:
+    finish = finish_of(has_bias, is_relu, drops)
+    x_and_ones = by_columns("x", inputs, ones_line=inputs)
+    return (
+        Product(by_rows("x", inputs), by_columns("w", units), units, depth=inputs, finish=finish),
+        Product(by_rows("g", units, is_gated=is_relu), by_rows("w", units), inputs, depth=units),
+        Product(x_and_ones, by_columns("g", units, is_gated=is_relu), units, m=inputs + has_bias),
+    )
+
+
+def gradients_from(
+    arguments: tuple[Any, ...], input_job: Any, weights_job: Any, needs: list[bool]
+) -> list[Any]:
+    """The gradients of a layer's input, kernel and bias. The last two come from one product."""
+    x, kernel, bias = arguments[:3]
+    jobs = [weights_job] * any(needs[1:]) + [input_job] * needs[0]
+    results, rows = multiply(arguments, *jobs), kernel.size // kernel.shape[-1]
+    return [
+        results[-1].reshape(x.shape) if needs[0] else None,
+        results[0][:rows].reshape(kernel.shape) if needs[1] else None,
+        results[0][rows] if bias is not None and needs[2] else None,
+    ]
+
+
+def dense_block(
+    x: Array, kernel: Array, bias: Array, activation: Any, rate: float = 0, key: Array = None
+) -> Result:
+    if not (has_tensor_cores() and accepts_dense(x, kernel, bias, activation, rate)):
+        return NotImplemented
+    (inputs, units), rows = kernel.shape, x.size // len(kernel)
+    if rows * units > LARGEST:
+        return NotImplemented
+    forward, for_input, for_weights = dense_products(
+        inputs, units, bias is not None, activation is ops.relu, rate > 0
+    )
+    arrays, dropping = (packed(x), packed(kernel), packed(bias)), dropout_arguments(rate, key)
+    (y,) = multiply((*arrays, None, None, *dropping), (forward, rows))
+
+    def backward(g: Array, needs: list[bool]) -> list[Any]:
+        arguments = (*arrays, packed(g), y, *dropping)
+        return gradients_from(arguments, (for_input, rows), (for_weights, rows), needs)
+
+    return y.reshape(*x.shape[:-1], units), backward
+
+
+def affine(x: Array, kernel: Array, bias: Array) -> Result:
+    return dense_block(x, kernel, bias, ops.linear)
+
+
+def matrix_product(a: Array, b: Array) -> Result:
+    return affine(a, b, None)

@@ -1,0 +1,55 @@
+"""Compiles and launches kernels. Every block has 256 threads."""
+
+import functools
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from tinynet import backend
+from tinynet.backend import Array
+from tinynet.kernels.cuda.expression import Symbol
+from tinynet.seeds import random_bits
+
+THREADS = 256
+LARGEST = 2**30  # elements in an array, since kernels index with 32 bits
+
+
+@functools.cache
+def header(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.cuh").read_text()
+
+
+@functools.cache
+def compiled(name: str, source: str) -> Any:
+    """`source` defines the kernel `name`. CuPy keeps the machine code on disk."""
+    bits = random_bits(Symbol("key", "unsigned"), Symbol("index", "unsigned")).code
+    hashing = f"DEVICE unsigned random_bits(unsigned key, unsigned index) {{ return {bits}; }}\n"
+    return backend.xp.RawKernel(header("common") + hashing + source, name, options=("-std=c++17",))
+
+
+def launch(kernel: Any, threads: int, *args: Any) -> None:
+    """Python's numbers arrive as 32-bit ones, and None as a null pointer."""
+    kernel((-(-threads // THREADS),), (THREADS,), tuple(map(as_argument, args)))
+
+
+def as_argument(x: Any) -> Any:
+    if x is None:
+        return np.uintp(0)
+    return np.int32(x) if type(x) in (int, bool) else np.float32(x) if type(x) is float else x
+
+
+def empty(shape: Any, dtype: Any = np.float32) -> Array:
+    return backend.xp.empty(shape, dtype)
+
+
+def packed(x: Array) -> Array:
+    """`x`, or a copy if it is not contiguous or not aligned for the widest loads that suit it."""
+    if x is None or (x.flags.c_contiguous and x.data.ptr % (4 * pack_size(x.size)) == 0):
+        return x
+    return x.copy(order="C")
+
+
+def pack_size(length: int) -> int:
+    """How many floats can move together along an axis of this length."""
+    return 4 if length % 4 == 0 else 2 if length % 2 == 0 else 1
