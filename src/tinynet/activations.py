@@ -1,14 +1,50 @@
 """Activations by name."""
 
+from typing import Any
+
+from tinynet import ops
 from tinynet.arguments import look_up
+from tinynet.autodiff import Tensor
 from tinynet.ops.activation import Activation, linear, log_softmax, relu, sigmoid, softmax, tanh
+from tinynet.ops.rectifiers import (
+    elu,
+    exponential,
+    hard_sigmoid,
+    leaky_relu,
+    mish,
+    relu6,
+    selu,
+    silu,
+    softplus,
+    softsign,
+)
+
+swish = silu
+
+
+def gelu(x: Any, approximate: bool = False) -> Tensor:
+    """As in Keras, the activation is exact by default, and the op is not."""
+    return ops.gelu(x, approximate)
+
 
 BY_NAME: dict[str, Activation] = {
+    "elu": elu,
+    "exponential": exponential,
+    "gelu": gelu,
+    "hard_sigmoid": hard_sigmoid,
+    "leaky_relu": leaky_relu,
     "linear": linear,
     "log_softmax": log_softmax,
+    "mish": mish,
     "relu": relu,
+    "relu6": relu6,
+    "selu": selu,
     "sigmoid": sigmoid,
+    "silu": silu,
     "softmax": softmax,
+    "softplus": softplus,
+    "softsign": softsign,
+    "swish": swish,
     "tanh": tanh,
 }
 

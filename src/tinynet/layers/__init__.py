@@ -1,7 +1,57 @@
 """Layers hold parameters, shapes and settings, and call ops."""
 
-from tinynet.layers.conv import Conv2D
+from tinynet.layers.activation import LeakyReLU, ReLU, Softmax
+from tinynet.layers.augmentation import (
+    RandomFlip,
+    RandomRotation,
+    RandomTranslation,
+    RandomZoom,
+    Rescaling,
+)
+from tinynet.layers.averaging import (
+    AveragePooling1D,
+    AveragePooling2D,
+    AveragePooling3D,
+    GlobalAveragePooling1D,
+    GlobalAveragePooling2D,
+    GlobalAveragePooling3D,
+    GlobalMaxPooling1D,
+    GlobalMaxPooling2D,
+    GlobalMaxPooling3D,
+)
+from tinynet.layers.conv import Conv1D, Conv2D, Conv3D
+from tinynet.layers.conv_transpose import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from tinynet.layers.core import Activation, Dense, Dropout, Flatten
+from tinynet.layers.embedding import Embedding
 from tinynet.layers.input import Input
 from tinynet.layers.layer import Layer
-from tinynet.layers.pooling import MaxPooling2D
+from tinynet.layers.merging import (
+    Add,
+    Average,
+    Concatenate,
+    Multiply,
+    Subtract,
+    add,
+    average,
+    concatenate,
+    multiply,
+    subtract,
+)
+from tinynet.layers.normalization import BatchNormalization
+from tinynet.layers.pooling import MaxPooling1D, MaxPooling2D, MaxPooling3D
+from tinynet.layers.recurrent import GRU, LSTM, SimpleRNN
+from tinynet.layers.reshaping import Reshape, UpSampling1D, UpSampling2D, ZeroPadding2D
+
+# Keras's other spellings
+Convolution1D, Convolution2D, Convolution3D = Conv1D, Conv2D, Conv3D
+Convolution1DTranspose = Conv1DTranspose
+Convolution2DTranspose = Conv2DTranspose
+Convolution3DTranspose = Conv3DTranspose
+MaxPool1D, MaxPool2D, MaxPool3D = MaxPooling1D, MaxPooling2D, MaxPooling3D
+AvgPool1D, AvgPool2D, AvgPool3D = AveragePooling1D, AveragePooling2D, AveragePooling3D
+GlobalMaxPool1D = GlobalMaxPooling1D
+GlobalMaxPool2D = GlobalMaxPooling2D
+GlobalMaxPool3D = GlobalMaxPooling3D
+GlobalAvgPool1D = GlobalAveragePooling1D
+GlobalAvgPool2D = GlobalAveragePooling2D
+GlobalAvgPool3D = GlobalAveragePooling3D

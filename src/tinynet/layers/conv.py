@@ -6,6 +6,7 @@ from tinynet import ops
 from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.layers.core import KernelLayer
+from tinynet.ops.windows import check_axes
 
 
 class Conv(KernelLayer):
@@ -26,21 +27,34 @@ class Conv(KernelLayer):
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
         **others: Any,
     ) -> None:
         others |= {"data_format": data_format, "groups": groups}
+        others |= {"kernel_regularizer": kernel_regularizer, "bias_regularizer": bias_regularizer}
         super().__init__(activation, use_bias, kernel_initializer, bias_initializer, **others)
         self.filters = positive("filters", filters)
+        self.data_format, self.groups = "channels_last", groups
         self.window = ops.Window.of(self.rank, kernel_size, strides, padding, dilation_rate)
         self.kernel_size, self.strides, self.dilation_rate, self.padding = self.window
 
     def build(self, input_shape: Any) -> None:
-        self.window.margins(input_shape)  # refuses the wrong number of axes
-        self.add_kernel_and_bias((*self.kernel_size, input_shape[-1], self.filters))
+        check_axes(input_shape, self.rank)
+        self.add_kernel(*self.kernel_size, input_shape[-1], self.filters)
+        self.add_bias(self.filters)
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.conv_block(inputs, self.kernel, self.bias, self.window, self.activation)
 
 
+class Conv1D(Conv):
+    rank = 1
+
+
 class Conv2D(Conv):
     rank = 2
+
+
+class Conv3D(Conv):
+    rank = 3

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tinynet import activations, initializers, ops
+from tinynet import activations, initializers, ops, regularizers
 from tinynet.arguments import positive, refuse_unsupported
 from tinynet.autodiff import Tensor
 from tinynet.layers.layer import Layer, Variable
@@ -11,7 +11,9 @@ from tinynet.seeds import KeyStream
 
 
 class KernelLayer(Layer):
-    """A kernel, a bias and an activation: what dense and convolution layers share."""
+    """A kernel, a bias and an activation: what dense, convolution and recurrent layers share."""
+
+    bias: Variable | None = None
 
     def __init__(
         self,
@@ -19,6 +21,8 @@ class KernelLayer(Layer):
         use_bias: bool,
         kernel_initializer: Any,
         bias_initializer: Any,
+        kernel_regularizer: Any,
+        bias_regularizer: Any,
         **others: Any,
     ) -> None:
         super().__init__(**others)
@@ -26,12 +30,19 @@ class KernelLayer(Layer):
         self.use_bias = use_bias
         self.kernel_initializer = initializers.get(kernel_initializer)
         self.bias_initializer = initializers.get(bias_initializer)
-        self.bias: Variable | None = None
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
 
-    def add_kernel_and_bias(self, shape: tuple[int, ...]) -> None:
-        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
+    def add_kernel(self, *shape: int) -> None:
+        self.kernel = self.add_weight(
+            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
+        )
+
+    def add_bias(self, *shape: int) -> None:
         if self.use_bias:
-            self.bias = self.add_weight(shape[-1:], self.bias_initializer, name="bias")
+            self.bias = self.add_weight(
+                shape, self.bias_initializer, regularizer=self.bias_regularizer, name="bias"
+            )
 
 
 class Dense(KernelLayer):
@@ -44,15 +55,19 @@ class Dense(KernelLayer):
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
         **others: Any,
     ) -> None:
+        others |= {"kernel_regularizer": kernel_regularizer, "bias_regularizer": bias_regularizer}
         super().__init__(activation, use_bias, kernel_initializer, bias_initializer, **others)
         self.units = positive("units", units)
 
     def build(self, input_shape: Any) -> None:
         if len(input_shape) < 2:
             raise ValueError("It needs (batch, features). Use x.reshape(-1, 1) for one feature.")
-        self.add_kernel_and_bias((input_shape[-1], self.units))
+        self.add_kernel(input_shape[-1], self.units)
+        self.add_bias(self.units)
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.dense_block(inputs, self.kernel, self.bias, self.activation)
@@ -67,6 +82,12 @@ class Activation(Layer):
         return self.activation(inputs)
 
 
+def drop_rate(name: str, rate: float) -> float:
+    if not 0 <= rate < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {rate!r}.")
+    return float(rate)
+
+
 class Dropout(Layer):
     """While training, zeroes a share `rate` of its inputs."""
 
@@ -75,9 +96,7 @@ class Dropout(Layer):
     ) -> None:
         super().__init__(**others)
         refuse_unsupported("Dropout", noise_shape=noise_shape)
-        if not 0 <= rate < 1:
-            raise ValueError(f"Dropout's rate must be at least 0 and below 1, not {rate!r}.")
-        self.rate, self.seed = float(rate), seed
+        self.rate, self.noise_shape, self.seed = drop_rate("Dropout's rate", rate), None, seed
         self.keys = KeyStream(seed)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -87,6 +106,7 @@ class Dropout(Layer):
 class Flatten(Layer):
     def __init__(self, data_format: str | None = None, **others: Any) -> None:
         super().__init__(data_format=data_format, **others)
+        self.data_format = "channels_last"
 
     def call(self, inputs: Tensor) -> Tensor:
         return inputs.reshape(len(inputs), math.prod(inputs.shape[1:]))

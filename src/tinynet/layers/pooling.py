@@ -25,6 +25,9 @@ class Pooling(Layer):
         strides = pool_size if strides is None else strides
         self.window = Window.of(self.rank, pool_size, strides, padding)
         self.pool_size, self.strides, _, self.padding = self.window
+        self.data_format = "channels_last"
+        if self.padding == "causal":
+            raise ValueError('Pooling takes padding "valid" or "same", not "causal".')
 
 
 class MaxPooling(Pooling):
@@ -32,5 +35,13 @@ class MaxPooling(Pooling):
         return window_max(inputs, self.window)
 
 
+class MaxPooling1D(MaxPooling):
+    rank = 1
+
+
 class MaxPooling2D(MaxPooling):
     rank = 2
+
+
+class MaxPooling3D(MaxPooling):
+    rank = 3

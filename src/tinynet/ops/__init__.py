@@ -37,7 +37,9 @@ from tinynet.ops.arrays import (
     zeros,
     zeros_like,
 )
+from tinynet.ops.averaging import average_pool
 from tinynet.ops.conv import biased_conv, conv, conv_block
+from tinynet.ops.conv_transpose import conv_transpose
 from tinynet.ops.dense import affine, dense_block
 from tinynet.ops.dropout import dropout
 from tinynet.ops.elementwise import (
@@ -53,6 +55,48 @@ from tinynet.ops.elementwise import (
     square,
     where,
 )
+from tinynet.ops.elementwise import abs as absolute
 from tinynet.ops.loss import softmax_crossentropy
+from tinynet.ops.maths import (
+    arange,
+    ceil,
+    dot,
+    equal,
+    expm1,
+    eye,
+    floor,
+    full,
+    greater,
+    greater_equal,
+    isnan,
+    less,
+    less_equal,
+    log1p,
+    logical_and,
+    logical_not,
+    logical_or,
+    logsumexp,
+    norm,
+    normalize,
+    not_equal,
+    round,
+    rsqrt,
+    sign,
+    std,
+    var,
+)
 from tinynet.ops.pool import max_pool
+from tinynet.ops.rectifiers import (
+    elu,
+    gelu,
+    hard_sigmoid,
+    leaky_relu,
+    relu6,
+    selu,
+    silu,
+    softplus,
+    softsign,
+)
+from tinynet.ops.rectifiers import silu as swish
+from tinynet.ops.shaping import flip, moveaxis, repeat, split, take, tile, unstack
 from tinynet.ops.windows import Window, col2im, im2col

@@ -1,11 +1,12 @@
 """The non-linear functions between layers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Primitive, Tensor, as_tensor, identity, log, op, wrap
+from tinynet.autodiff import Op, Primitive, Tensor, as_tensor, identity, log, op, wrap
 from tinynet.ops.elementwise import exp, where
 
 Activation = Callable[[Tensor], Tensor]
@@ -25,7 +26,17 @@ def tanh(x: Tensor) -> Primitive:
     return np.tanh(x.data), lambda g, y: g * (1 - y * y)
 
 
-@op
+class KeepsLogits(Op):
+    """Leaves its input on its result, where binary cross-entropy finds it."""
+
+    def __call__(self, *args: Any, **named: Any) -> Tensor:
+        x = as_tensor(*args, **named)
+        y = super().__call__(x)
+        vars(y)["sigmoid_logits"] = identity(x) if x.assignable else x
+        return y
+
+
+@partial(KeepsLogits, is_primitive=True)
 def sigmoid(x: Tensor) -> Primitive:
     # 1 / (1 + exp(-x)), arranged so that no exponent is positive
     value = np.exp(np.minimum(x.data, 0)) / (1 + np.exp(-np.abs(x.data)))

@@ -13,6 +13,14 @@ from tinynet.autodiff import Primitive, Shape, Tensor, op
 from tinynet.ops.arrays import pad
 
 
+def check_axes(shape: Shape, rank: int) -> None:
+    if len(shape) != rank + 2:
+        raise ValueError(
+            f"Working in {rank}D needs {rank + 2} axes (batch, space, channels), "
+            f"but the input has shape {shape}."
+        )
+
+
 class Window(NamedTuple):
     """How a window moves over an image. Each tuple has one entry for each spatial axis."""
 
@@ -26,8 +34,9 @@ class Window(NamedTuple):
         cls, rank: int, size: Any, strides: Any = 1, padding: str = "valid", dilation: Any = 1
     ) -> "Window":
         """A window from Keras's arguments, where one number stands for every axis."""
-        if str(padding).lower() not in ("valid", "same"):
-            raise ValueError(f'padding must be "valid" or "same", not {padding!r}.')
+        choices = ("valid", "same", "causal") if rank == 1 else ("valid", "same")
+        if str(padding).lower() not in choices:
+            raise ValueError(f"padding must be one of {choices}, not {padding!r}.")
         return cls(
             per_axis("The window's size", size, rank),
             per_axis("strides", strides, rank),
@@ -42,13 +51,11 @@ class Window(NamedTuple):
 
     def margins(self, shape: Shape) -> tuple[tuple[int, int], ...]:
         """The padding (before, after) for each axis of `shape`: (batch, *spatial, channels)."""
-        if len(shape) != len(self.size) + 2:
-            raise ValueError(
-                f"A window of {self.size} needs {len(self.size) + 2} axes "
-                f"(batch, space, channels), but the input has shape {shape}."
-            )
+        check_axes(shape, len(self.size))
         if self.padding == "valid":
             return ((0, 0),) * len(shape)
+        if self.padding == "causal":  # in one dimension: no output sees a later input
+            return ((0, 0), (self.reach[0] - 1, 0), (0, 0))
         totals = [
             max((math.ceil(n / stride) - 1) * stride + reach - n, 0)
             for n, stride, reach in zip(shape[1:-1], self.strides, self.reach)

@@ -1,0 +1,66 @@
+"""Transposed convolution layers."""
+
+from typing import Any
+
+from tinynet.arguments import positive
+from tinynet.autodiff import Tensor
+from tinynet.layers.core import KernelLayer
+from tinynet.ops.activation import Activation
+from tinynet.ops.conv_transpose import transposed_conv
+from tinynet.ops.windows import Window, check_axes
+
+
+class ConvTranspose(KernelLayer):
+    """Runs a convolution backwards, so that strides enlarge the image."""
+
+    rank: int  # the number of spatial axes
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        output_padding: Any = None,
+        data_format: str | None = None,
+        dilation_rate: Any = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        **others: Any,
+    ) -> None:
+        others |= {"data_format": data_format}
+        others |= {"kernel_regularizer": kernel_regularizer, "bias_regularizer": bias_regularizer}
+        super().__init__(activation, use_bias, kernel_initializer, bias_initializer, **others)
+        self.filters, self.data_format = positive("filters", filters), "channels_last"
+        self.window = Window.of(self.rank, kernel_size, strides, padding, dilation_rate)
+        self.kernel_size, self.strides, self.dilation_rate, self.padding = self.window
+        is_list = isinstance(output_padding, list)
+        self.output_padding = tuple(output_padding) if is_list else output_padding
+
+    def build(self, input_shape: Any) -> None:
+        check_axes(input_shape, self.rank)
+        self.add_kernel(*self.kernel_size, self.filters, input_shape[-1])
+        self.add_bias(self.filters)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.convolve(inputs, self.activation)
+
+    def convolve(self, x: Tensor, activation: Activation) -> Tensor:
+        settings = (self.window, self.output_padding, activation)
+        return transposed_conv(x, self.kernel, self.bias, *settings)
+
+
+class Conv1DTranspose(ConvTranspose):
+    rank = 1
+
+
+class Conv2DTranspose(ConvTranspose):
+    rank = 2
+
+
+class Conv3DTranspose(ConvTranspose):
+    rank = 3

@@ -1,0 +1,32 @@
+"""Rescaling an image's values, and enlarging it."""
+
+import numpy as np
+
+from tinynet import backend
+from tinynet.autodiff import Shape, Tensor, composite, wrap
+from tinynet.backend import Array
+from tinynet.ops.shaping import along, repeat
+
+
+@composite
+def rescale(x: Tensor, /, scale: float, offset: float) -> Tensor:
+    return x * scale + offset
+
+
+def neighbours(length: int, factor: int) -> tuple[Array, Array, Array]:
+    """For each pixel of an enlarged axis: the old pixels on either side, and the second's share."""
+    place = np.clip((backend.xp.arange(length * factor) + 0.5) / factor - 0.5, 0, length - 1)
+    return np.floor(place).astype(np.int64), np.ceil(place).astype(np.int64), place % 1
+
+
+@composite
+def upsample(x: Tensor, /, factors: Shape, interpolation: str = "nearest") -> Tensor:
+    """Enlarge each spatial axis of (batch, *space, channels) by its factor."""
+    for axis, factor in enumerate(factors, start=1):
+        if interpolation == "nearest":
+            x = repeat(x, factor, axis)
+        else:
+            low, high, share = neighbours(x.shape[axis], factor)
+            weight = wrap(share.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis)))
+            x = along(x, axis, low) * (1 - weight) + along(x, axis, high) * weight
+    return x

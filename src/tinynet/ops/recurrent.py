@@ -1,0 +1,94 @@
+"""Recurrent networks: one loop over time, and three cells that say what a step does."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tinynet.autodiff import Tensor, composite
+from tinynet.backend import Array
+from tinynet.ops.activation import Activation, sigmoid, tanh
+from tinynet.ops.arrays import ones, stack, zeros
+from tinynet.ops.dense import affine
+from tinynet.ops.dropout import dropout
+from tinynet.ops.shaping import split, unstack
+
+State = tuple[Tensor, ...]  # the output h, then for an LSTM its memory c; each (batch, units)
+Recur = Callable[..., Tensor]  # h -> h @ recurrent_kernel, or some of the columns of that
+
+
+class Cell(NamedTuple):
+    """`step(cell, drive, recur, *state)` gives the next state. `drive` is the input's share of
+    each gate, (batch, gates * units)."""
+
+    step: Callable[..., State]
+    activation: Activation = tanh
+    gate: Activation = sigmoid
+
+    @property
+    def states(self) -> int:
+        return 2 if self.step is lstm_step else 1
+
+
+def simple_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor) -> State:
+    return (cell.activation(drive + recur(h)),)
+
+
+def lstm_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor, c: Tensor) -> State:
+    write, keep, candidate, show = split(drive + recur(h), 4, axis=1)
+    c = cell.gate(keep) * c + cell.gate(write) * cell.activation(candidate)
+    return cell.gate(show) * cell.activation(c), c
+
+
+def gru_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor) -> State:
+    (keep, reset, candidate), echo = split(drive, 3, axis=1), split(recur(h), 3, axis=1)
+    keep, reset = cell.gate(keep + echo[0]), cell.gate(reset + echo[1])
+    return (keep * h + (1 - keep) * cell.activation(candidate + reset * echo[2]),)
+
+
+def gru_reset_first_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor) -> State:
+    """The GRU of `reset_after=False`, which resets h before the product."""
+    gates, candidate = slice(2 * h.shape[1]), slice(2 * h.shape[1], None)
+    keep, reset = split(cell.gate(drive[:, gates] + recur(h, gates)), 2, axis=1)
+    new = cell.activation(drive[:, candidate] + recur(reset * h, candidate))
+    return (keep * h + (1 - keep) * new,)
+
+
+@composite
+def recurrence(
+    x: Tensor,
+    kernel: Tensor,
+    recurrent_kernel: Tensor,
+    bias: Tensor | None,
+    h: Tensor | None,
+    c: Tensor | None,
+    /,
+    cell: Cell,
+    returns: str = "last",
+    backwards: bool = False,
+    rates: tuple[float, float] = (0, 0),
+    keys: tuple[Array, Array] = (None, None),
+) -> Tensor:
+    """Run `cell` over x (batch, time, features), from the state (h, c) or from zeros.
+
+    `returns` is "last" for the last h, "sequence" for every h as (batch, time, units), or "all"
+    for those followed by any last c. `rates` and `keys` are for dropout on x and on h, whose masks
+    stay the same through time. A bias of two rows has one for each kernel.
+    """
+    batch, units = len(x), len(recurrent_kernel)
+    bias, recurrent_bias = bias if bias is not None and bias.ndim == 2 else (bias, None)
+    if rates[0]:
+        x = x * dropout(ones((batch, 1, x.shape[2]), x.dtype), rates[0], keys[0])
+    mask = dropout(ones((batch, units), x.dtype), rates[1], keys[1])
+
+    def recur(h: Tensor, columns: slice | None = None) -> Tensor:
+        weights = recurrent_kernel[:, columns] if columns else recurrent_kernel
+        return affine(h * mask if rates[1] else h, weights, recurrent_bias)
+
+    blank = zeros((batch, units), x.dtype)
+    state = tuple(blank if given is None else given for given in (h, c)[: cell.states])
+    drives, outputs = unstack(affine(x, kernel, bias), axis=1), []
+    for drive in drives[::-1] if backwards else drives:
+        state = cell.step(cell, drive, recur, *state)
+        outputs.append(state[0])
+    if returns == "last":
+        return state[0]
+    return stack([*outputs, *state[1:]] if returns == "all" else outputs, axis=1)

@@ -1,0 +1,65 @@
+"""Cutting, repeating and reordering tensors. All are indexing or reshaping underneath."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinynet import backend
+from tinynet.autodiff import Axes, Tensor, as_tensor, axes_of, broadcast_to, transpose
+from tinynet.ops.arrays import squeeze
+
+
+def along(x: Tensor, axis: int, index: Any) -> Tensor:
+    """Index one axis, and leave the others whole."""
+    return x[(*[slice(None)] * axes_of(x, axis)[0], index)]
+
+
+def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    x, cuts = as_tensor(x), indices_or_sections
+    if isinstance(cuts, int):
+        if x.shape[axis] % cuts:
+            raise ValueError(f"Axis {axis} of {x.shape} does not split into {cuts} equal parts.")
+        cuts = [i * x.shape[axis] // cuts for i in range(1, cuts)]
+    return [along(x, axis, slice(*edge)) for edge in itertools.pairwise([0, *cuts, None])]
+
+
+def unstack(x: Any, *, axis: int = 0) -> list[Tensor]:
+    """A slice's gradient is as large as what it was cut from, so this cuts by halves."""
+    x = as_tensor(x)
+    if x.shape[axis] <= 1:
+        return [squeeze(x, axis)] if x.shape[axis] else []
+    halves = split(x, [x.shape[axis] // 2], axis)
+    return [part for half in halves for part in unstack(half, axis=axis)]
+
+
+def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    x = as_tensor(x)
+    return x.reshape(-1)[indices] if axis is None else along(x, axis, indices)
+
+
+def flip(x: Any, axis: Axes = None) -> Tensor:
+    x = as_tensor(x)
+    return x[tuple(slice(None, None, -1 if i in axes_of(x, axis) else 1) for i in range(x.ndim))]
+
+
+def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+    x = as_tensor(x)
+    order = np.moveaxis(np.empty(range(x.ndim)), source, destination).shape  # lengths name the axes
+    return transpose(x, order)
+
+
+def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
+    """Each element `repeats` times in a row."""
+    x = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
+    (axis,) = axes_of(x, axis)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = broadcast_to(x.reshape(*before, length, 1, *after), (*before, length, repeats, *after))
+    return copies.reshape((*before, length * repeats, *after))
+
+
+def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
+    x = as_tensor(x)
+    places = backend.xp.arange(x.size).reshape(x.shape)
+    return x.reshape(-1)[np.tile(places, repeats)]

@@ -1,0 +1,171 @@
+from functools import partial
+
+import numpy as np
+
+from cases import KEY, Case, positive
+from tinynet import ops
+from tinynet.ops import Window, recurrent, warp
+from tinynet.ops.averaging import spatial_max, spatial_mean
+from tinynet.ops.conv_transpose import transposed_conv
+from tinynet.ops.embedding import embed
+from tinynet.ops.image import rescale, upsample
+from tinynet.ops.normalization import batch_norm, standardize
+from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
+
+GATES = {simple_step: 1, lstm_step: 4, gru_step: 3, recurrent.gru_reset_first_step: 3}
+
+
+def small(*shape):
+    return lambda rng: rng.normal(size=shape) / np.sqrt(shape[0])
+
+
+def rnn(step, shape, units, returns="last", activation=ops.tanh, bias=True, state=False, **more):
+    cell, width = Cell(step, activation), GATES[step] * units
+    inputs = [shape, small(shape[2], width), small(units, width)]
+    inputs += [(2, width) if step is gru_step else (width,)] * bias
+    inputs += [(shape[0], units)] * cell.states * state
+
+    def run(*xs):
+        tensors = [*xs[: 3 + bias], *[None] * (not bias), *xs[3 + bias :], None, None][:6]
+        return recurrent.recurrence(*tensors, cell, returns, keys=(KEY, np.array(KEY + 1)), **more)
+
+    return Case(run, *inputs)
+
+
+def norm(shape, activation=ops.linear, offset=0):
+    return Case(
+        partial(batch_norm, epsilon=1e-3, activation=activation),
+        *(lambda rng: rng.normal(offset, 2, shape), shape[-1:], shape[-1:]),
+    )
+
+
+def fixed_norm(shape, activation=ops.linear):
+    mean, variance = np.linspace(0.5, 2, 2 * shape[-1], dtype="float32").reshape(2, -1)
+
+    def run(x, gamma, beta):
+        return standardize(x, gamma, beta, mean, variance, 1e-3, activation)
+
+    return Case(run, shape, shape[-1:], shape[-1:])
+
+
+def lookup(rows, width, *shape):
+    ids = (np.arange(np.prod(shape)) * 7 % rows).reshape(shape).astype("float32")
+    return Case(lambda table: embed(table, ids), (rows, width))
+
+
+def deconv(shape, size, filters, *window, output_padding=None, activation=ops.linear):
+    window = Window.of(len(shape) - 2, size, *window)
+    run = partial(
+        transposed_conv, window=window, output_padding=output_padding, activation=activation
+    )
+    return Case(run, shape, (*window.size, filters, shape[-1]), (filters,))
+
+
+def moved(shape, is_bilinear, fill_mode, **motion):
+    settings = (warp.Motion(**motion), KEY, is_bilinear, fill_mode, 0.5)
+    return Case(lambda x: warp.random_warp(x, *settings), shape)
+
+
+def ties(*shape):
+    return lambda rng: rng.integers(0, 3, shape)
+
+
+SMOOTH = [ops.elu, ops.selu, ops.gelu, ops.silu, ops.softplus, ops.softsign, ops.hard_sigmoid]
+
+GRADIENT_CASES = {
+    "log1p": [Case(ops.log1p, positive(4))],
+    "expm1": [Case(ops.expm1, (4,))],
+    "leaky_relu": [
+        Case(ops.leaky_relu, (9,)),
+        *(Case(f, (5,)) for f in [*SMOOTH, partial(ops.gelu, approximate=False)]),
+    ],
+    "rescale": [Case(lambda x: rescale(x, 0.5, -1.0), (2, 3))],
+    "standardize": [Case(partial(standardize, epsilon=0.1), (2, 3), (3,), (3,), (3,), positive(3))],
+    "batch_norm": [norm((3, 2, 2), ops.tanh)],
+    "embed": [lookup(4, 2, 2, 3)],
+    "window_mean": [Case(lambda x: ops.average_pool(x, 3, 2, "same"), (1, 4, 5, 2))],
+    "spatial_mean": [Case(spatial_mean, (2, 3, 2, 2))],
+    "spatial_max": [Case(spatial_max, (2, 3, 2))],
+    "upsample": [
+        Case(lambda x, how=how: upsample(x, (2, 3), how), (1, 3, 2, 2))
+        for how in ("nearest", "bilinear")
+    ],
+    "transposed_conv": [deconv((1, 2, 3, 2), (3, 2), 2, 2, "same", activation=ops.tanh)],
+    "random_warp": [moved((2, 3, 4, 1), True, warp.CONSTANT, turn=(-0.2, 0.2))],
+    "recurrence": [
+        rnn(step, (2, 3, 1), 2, "all", state=True, backwards=True, rates=(0.2, 0.3))
+        for step in GATES
+    ],
+}
+
+KERNEL_CASES = {
+    "add": [Case(ops.add, (37, 41), (37, 41)), Case(ops.add, (), ()), Case(ops.add, (3, 5), (5,))],
+    "join": [
+        Case(lambda a, b: ops.concatenate([a, b, a], -1), (9, 7, 19), (9, 7, 3)),
+        Case(lambda a, b: ops.concatenate([a, b]), (2, 50), (301, 50)),
+    ],
+    "leaky_relu": [Case(partial(ops.leaky_relu, negative_slope=s), (37, 41)) for s in (0, 0.3, 2)],
+    "rescale": [Case(lambda x: rescale(x, 1 / 255, -0.01), (3, 7, 1001))],
+    "batch_norm": [
+        norm((7, 1)),
+        norm((130, 45), ops.relu),
+        norm((9, 13, 11, 3), offset=30),
+        norm((33, 9, 9, 32), ops.relu),
+        norm((5, 7, 133), ops.tanh),
+        Case(lambda x: batch_norm(x, None, None, 1e-3), (67, 5, 8)),
+    ],
+    "standardize": [
+        fixed_norm((1, 5)),
+        fixed_norm((33, 9, 9, 19), ops.relu),
+        Case(partial(standardize, epsilon=0.1), (9, 3), (3,), (3,), (3,), positive(3)),
+    ],
+    "embed": [lookup(3, 1, 1), lookup(50, 19, 9, 33), lookup(1000, 64, 300, 10)],
+    "window_mean": [
+        Case(lambda x: ops.average_pool(x, 2), (3, 9, 6, 20)),
+        Case(lambda x: ops.average_pool(x, 3, 2, "same"), (5, 9, 8, 33)),
+        Case(lambda x: ops.average_pool(x, 2, 3), (2, 17, 1)),
+        Case(lambda x: ops.average_pool(x, (2, 3, 2), 1, "same"), (2, 4, 5, 3, 5)),
+    ],
+    "window_max": [
+        Case(lambda x: ops.max_pool(x, 2, padding="same"), (3, 7, 7, 20)),
+        Case(lambda x: ops.max_pool(x, 3, 1, "same"), ties(2, 17, 5)),
+    ],
+    "spatial_mean": [Case(spatial_mean, (9, 7, 5, 35)), Case(spatial_mean, (1, 300, 1))],
+    "spatial_max": [Case(spatial_max, (9, 7, 5, 35)), Case(spatial_max, ties(3, 20, 17))],
+    "pad": [
+        Case(lambda x: ops.pad(x, [(0, 0), (1, 2), (0, 3), (0, 0)]), (5, 7, 6, 19)),
+        Case(lambda x: ops.pad(x, [(0, 0), (2, 0), (0, 0)], constant_values=3), (2, 9, 1)),
+        Case(lambda x: ops.pad(x, [(1, 0), (2, 1)]), (4, 9)),
+    ],
+    "upsample": [
+        Case(lambda x: upsample(x, (2, 3)), (5, 7, 6, 19)),
+        Case(lambda x: upsample(x, (3, 2), "bilinear"), (3, 5, 4, 1)),
+        Case(lambda x: upsample(x, (4,)), (2, 9, 33)),
+    ],
+    "transposed_conv": [
+        deconv((1, 1, 1, 1), 1, 1),
+        deconv((9, 7, 7, 32), 3, 19, 2, "same", activation=ops.relu),
+        deconv((5, 14, 13, 17), 3, 1, 1, "same", activation=ops.sigmoid),
+        deconv((3, 4, 5, 70), (2, 4), 33, (3, 2), "valid", output_padding=(2, 1)),
+        deconv((3, 6, 5, 3), 3, 5, 1, "valid", 2),
+        deconv((4, 300, 5), 1, 6, 3, "same"),
+        deconv((2, 3, 2, 4, 3), 2, 4, 2),
+    ],
+    "random_warp": [
+        moved((9, 11, 8, 1), True, warp.REFLECT, turn=(-0.5, 0.5)),
+        moved((5, 7, 9, 3), True, warp.CONSTANT, down=(-0.3, 0.1), right=(0.0, 1.0)),
+        moved((4, 6, 7, 19), True, warp.WRAP, zoom_rows=(0.5, 1.0), keeps_aspect=True),
+        moved((6, 9, 5, 2), False, warp.NEAREST, zoom_rows=(0.2, 0.9), zoom_columns=(-0.5, 0.5)),
+        moved((8, 5, 6, 1), False, warp.REFLECT, flip_rows=0.5, flip_columns=0.5),
+    ],
+    "recurrence": [
+        case
+        for step in (simple_step, lstm_step, gru_step)
+        for case in [
+            rnn(step, (1, 1, 1), 1, bias=False),
+            rnn(step, (37, 9, 28), 64),
+            rnn(step, (5, 31, 3), 19, "sequence", backwards=True, rates=(0.3, 0)),
+            rnn(step, (203, 3, 17), 35, "all", ops.relu, state=True, rates=(0.2, 0.4)),
+        ]
+    ],
+}
