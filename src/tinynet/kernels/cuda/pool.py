@@ -39,7 +39,8 @@ def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
         store(winners + i, winner);
     }}
     KERNEL void unpool(
-        float* dx, const unsigned char* winners, const float* g, int size, const float* y, float scale
+        float* dx, const unsigned char* winners, const float* g, int size, const float* y,
+        float scale
     ) {{
         unsigned i = thread_number() * V;
         if (i >= size) return;

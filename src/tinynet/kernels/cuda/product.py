@@ -39,7 +39,7 @@ class Operand(NamedTuple):
             static constexpr bool ALONG_STEPS = {int(self.along_steps)};
             static constexpr int PACK = {self.pack};
             template <int V>
-            DEVICE Pack<V> read(const Arguments& in, unsigned line, unsigned step, bool exists) {{
+            DEVICE Pack<V> read(Arguments in, unsigned line, unsigned step, bool exists) {{
                 {UNPACK}
                 int at = {self.index};
                 bool wanted = exists && !({is_ones}) && {self.is_inside};
@@ -154,7 +154,9 @@ def kernels_for(plans: tuple[tuple[Product, Division], ...]) -> list[Any]:
         block -= blocks{i};""")
         if division.parts > 1:
             source.append(f"""
-            KERNEL void add_parts{i}({PARAMETERS}, float* c, const float* source, int size, int parts) {{
+            KERNEL void add_parts{i}(
+                {PARAMETERS}, float* c, const float* source, int size, int parts
+            ) {{
                 add_parts<P{i}>({{{NAMES}}}, c, source, size, parts);
             }}""")
     shared = max(512 * min(d.rows * d.columns, 16) if d.sharers > 1 else 1 for _, d in plans)

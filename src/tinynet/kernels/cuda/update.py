@@ -36,7 +36,9 @@ def updater(rule: Rule, arrays: int, constants: int, sizes: tuple[int, ...]) -> 
     ]
     source = f"""
     template <int V>
-    DEVICE void apply(unsigned i, {pointers("float* ")}, const long long* halted, float rate{settings}) {{
+    DEVICE void apply(
+        unsigned i, {pointers("float* ")}, const long long* halted, float rate{settings}
+    ) {{
         {" ".join(f"Pack<V> old{a} = load<V>(a{a} + i * V), new{a};" for a in range(arrays))}
         if (*halted) return;
         UNROLL for (int v = 0; v < V; v++) {{
