@@ -13,14 +13,20 @@ from tinynet import (
     ops,
     optimizers,
     plots,
+    preprocessing,
     regularizers,
     utils,
 )
 from tinynet.autodiff import Tensor, grad, gradients, no_grad, op
 from tinynet.backend import get_backend, set_backend, use_backend
 from tinynet.gradcheck import gradcheck
-from tinynet.layers import Input
+from tinynet.layers import Input, Layer
+from tinynet.layers.layer import Variable
+from tinynet.losses import Loss
+from tinynet.metrics import Metric
 from tinynet.models import Model, Sequential
+from tinynet.optimizers import Optimizer
+from tinynet.regularizers import Regularizer
 
 __version__ = "0.1.0"
 

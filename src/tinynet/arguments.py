@@ -1,8 +1,10 @@
 """Checks on the arguments of Keras's API, shared by layers, losses, optimizers and models."""
 
+import inspect
 import operator
+import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -13,43 +15,80 @@ KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "auto_scale_loss": (True,),
     "autocast": (True,),
     "axis": (-1,),
+    "batch_size": (None,),
+    "beta_constraint": (None,),
     "bias_constraint": (None,),
+    "callbacks": (None,),
     "centered": (False,),
-    "class_weight": (None,),
-    "clipnorm": (None,),
-    "clipvalue": (None,),
     "constraint": (None,),
     "data_format": (None, "channels_last"),
     "dtype": (None, "float32"),
     "ema_momentum": (0.99,),
     "ema_overwrite_frequency": (None,),
-    "global_clipnorm": (None,),
+    "embeddings_constraint": (None,),
+    "gamma_constraint": (None,),
     "gradient_accumulation_steps": (None,),
     "groups": (1,),
     "ignore_class": (None,),
-    "jit_compile": ("auto",),
+    "input_axes": (None,),
+    "jit_compile": ("auto", False),
     "kernel_constraint": (None,),
-    "label_smoothing": (0,),
     "lora_alpha": (None,),
     "lora_rank": (None,),
     "loss_scale_factor": (None,),
-    "loss_weights": (None,),
-    "momentum": (0,),
+    "mask_zero": (False,),
     "noise_shape": (None,),
+    "optional": (False,),
+    "output_axes": (None,),
     "quantization_config": (None,),
+    "ragged": (None, False),
+    "recurrent_constraint": (None,),
     "reduction": ("sum_over_batch_size",),
+    "renorm": (False,),
+    "renorm_clipping": (None,),
+    "renorm_momentum": (0.99,),
     "run_eagerly": (False,),
-    "sample_weight": (None,),
+    "sparse": (None, False),
+    "stateful": (False,),
     "steps": (None,),
     "steps_per_epoch": (None,),
     "steps_per_execution": (1,),
+    "synchronized": (False,),
+    "use_cudnn": ("auto", False),
     "use_ema": (False,),
     "validation_batch_size": (None,),
     "validation_freq": (1,),
     "validation_steps": (None,),
-    "weight_decay": (None,),
     "weighted_metrics": (None,),
+    "zero_output_for_mask": (False,),
 }
+
+
+class Configurable:
+    """Keeps each argument of its constructor in an attribute of the same name."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in parameters(type(self)) if hasattr(self, name)}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**config)
+
+
+def parameters(kind: type) -> list[str]:
+    """The names that a class's constructor takes, with those that it passes on to its bases."""
+    names = []
+    for base in kind.__mro__[:-1]:
+        if "__init__" in vars(base):
+            found = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            names += [p.name for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+            if not any(p.kind == p.VAR_KEYWORD for p in found):
+                break
+    return list(dict.fromkeys(names))
+
+
+def snake_case(class_name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
 
 
 def refuse_unsupported(owner: str, /, **given: Any) -> None:

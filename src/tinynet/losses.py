@@ -4,29 +4,41 @@ from collections.abc import Callable
 from typing import Any
 
 from tinynet import ops, targets
-from tinynet.arguments import look_up, refuse_unsupported
+from tinynet.arguments import Configurable, look_up, refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, as_tensor
+from tinynet.ops import loss
 
 LossFunction = Callable[[Tensor, Tensor], Any]
 EPSILON = 1e-7  # how near to 0 and 1 Keras lets a probability come
 
 
+def own_logits(y_pred: Tensor) -> Tensor | None:
+    """The input of the softmax or sigmoid that made `y_pred`: exact however sure the model is."""
+    return getattr(y_pred, "sigmoid_logits", None) if y_pred.logits is None else y_pred.logits
+
+
 def logits_of(y_pred: Tensor, from_logits: bool) -> Tensor:
-    """A softmax's own input where there is one, which is exact however sure the model is."""
-    if y_pred.logits is not None:
-        return y_pred.logits
+    if (logits := own_logits(y_pred)) is not None:
+        return logits
     if from_logits:
         return y_pred
     probabilities = y_pred / y_pred.sum(-1, keepdims=True)
     return ops.log(ops.clip(probabilities, EPSILON, 1 - EPSILON))
 
 
+def smooth(y_true: Tensor, label_smoothing: float, classes: int) -> Tensor:
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing!r}.")
+    return loss.smoothed(y_true, float(label_smoothing), classes) if label_smoothing else y_true
+
+
 def categorical_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, **others: Any
+    y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, **others: Any
 ) -> Tensor:
     """-sum(y_true * log(y_pred)), for one-hot targets."""
     refuse_unsupported("categorical_crossentropy", **others)
     y_true, y_pred = targets.one_hot_pair(y_true, y_pred)
+    y_true = smooth(y_true, label_smoothing, y_pred.shape[-1])
     return ops.softmax_crossentropy(y_true, logits_of(y_pred, from_logits))
 
 
@@ -39,39 +51,101 @@ def sparse_categorical_crossentropy(
     return ops.softmax_crossentropy(y_true, logits_of(y_pred, from_logits))
 
 
-class Loss:
+def binary_crossentropy(
+    y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, **others: Any
+) -> Tensor:
+    """-mean(y_true * log(y_pred) + (1 - y_true) * log(1 - y_pred)), for yes-or-no targets."""
+    refuse_unsupported("binary_crossentropy", **others)
+    y_true, y_pred = targets.binary_pair(y_true, y_pred)
+    y_true = smooth(y_true, label_smoothing, 2)
+    if (logits := own_logits(y_pred)) is not None or from_logits:
+        return loss.sigmoid_crossentropy(y_true, y_pred if logits is None else logits)
+    p = ops.clip(y_pred, EPSILON, 1 - EPSILON)
+    return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p)).mean(-1)
+
+
+def mean_squared_error(y_true: Any, y_pred: Any) -> Tensor:
+    return loss.squared_error(*targets.same_shape_pair(y_true, y_pred))
+
+
+def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:
+    return loss.absolute_error(*targets.same_shape_pair(y_true, y_pred))
+
+
+def weighted(values: Tensor, weights: Tensor) -> Tensor:
+    """`weights` has one value for each example, or for each step of each example."""
+    if weights.shape == (*values.shape, 1):
+        weights = weights.reshape(values.shape)
+    if weights.shape not in (values.shape[: weights.ndim], (len(values), 1)):
+        raise ValueError(
+            f"Each row of sample_weight has shape {weights.shape[1:]}, "
+            f"but each row's loss {values.shape[1:]}."
+        )
+    spare_axes = (1,) * (values.ndim - weights.ndim)
+    return values * (weights.reshape(*weights.shape, *spare_axes) if spare_axes else weights)
+
+
+class Loss(Configurable):
     """Subclasses define `call`, which gives one value for each example."""
 
     def __init__(self, name: str | None = None, **others: Any) -> None:
         refuse_unsupported(type(self).__name__, **others)
-        self.name = name
+        self.name = name or snake_case(type(self).__name__)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
-    def __call__(self, y_true: Any, y_pred: Any) -> Tensor:
-        return self.call(as_tensor(y_true), as_tensor(y_pred)).mean()
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        values = self.call(as_tensor(y_true), as_tensor(y_pred))
+        if sample_weight is not None:
+            values = weighted(values, ops.cast(as_tensor(sample_weight), values.dtype))
+        return values.mean()
 
 
-class Crossentropy(Loss):
+class SparseCategoricalCrossentropy(Loss):
     def __init__(self, from_logits: bool = False, **others: Any) -> None:
         super().__init__(**others)
         self.from_logits = from_logits
 
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return sparse_categorical_crossentropy(y_true, y_pred, self.from_logits)
+
+
+class Crossentropy(Loss):
+    def __init__(
+        self, from_logits: bool = False, label_smoothing: float = 0.0, **others: Any
+    ) -> None:
+        super().__init__(**others)
+        self.from_logits, self.label_smoothing = from_logits, float(label_smoothing)
+
 
 class CategoricalCrossentropy(Crossentropy):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return categorical_crossentropy(y_true, y_pred, self.from_logits)
+        return categorical_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing)
 
 
-class SparseCategoricalCrossentropy(Crossentropy):
+class BinaryCrossentropy(Crossentropy):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return sparse_categorical_crossentropy(y_true, y_pred, self.from_logits)
+        return binary_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing)
+
+
+class MeanSquaredError(Loss):
+    call = staticmethod(mean_squared_error)
+
+
+class MeanAbsoluteError(Loss):
+    call = staticmethod(mean_absolute_error)
 
 
 BY_NAME: dict[str, LossFunction] = {
     "categorical_crossentropy": categorical_crossentropy,
     "sparse_categorical_crossentropy": sparse_categorical_crossentropy,
+    "binary_crossentropy": binary_crossentropy,
+    "bce": binary_crossentropy,
+    "mean_squared_error": mean_squared_error,
+    "mse": mean_squared_error,
+    "mean_absolute_error": mean_absolute_error,
+    "mae": mean_absolute_error,
 }
 
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tinynet.arguments import look_up
+from tinynet.arguments import Configurable, look_up
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.ops.loss import penalty
 
 
-class Regularizer:
+class Regularizer(Configurable):
     """Subclasses define `__call__`, which gives a weight's penalty as a scalar."""
 
     def __call__(self, x: Any) -> Tensor:

@@ -7,6 +7,11 @@ import numpy as np
 from tinynet.autodiff import Tensor, as_tensor, cast
 from tinynet.backend import mode
 
+ONE_CLASS = (
+    "The output has one class, whose probability would always be 1. "
+    "Give the last layer a unit for each class, or use binary_crossentropy."
+)
+
 
 def are_labels(y_true: Tensor, y_pred: Tensor) -> bool:
     """Whether there is one target for each row of several scores."""
@@ -22,10 +27,7 @@ def one_hot_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
             "sparse_categorical_crossentropy, or convert them with utils.to_categorical."
         )
     if y_pred.shape[-1] == 1:
-        raise ValueError(
-            "The output has one class, whose probability would always be 1. "
-            "Give the last layer a unit for each class."
-        )
+        raise ValueError(ONE_CLASS)
     return same_shape_pair(y_true, y_pred)
 
 
@@ -36,13 +38,30 @@ def same_shape_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
         y_true = y_true.reshape(y_pred.shape)
     if y_true.shape != y_pred.shape:
         raise ValueError(f"Each target has shape {y_true.shape[1:]}, not {y_pred.shape[1:]}.")
-    if y_true.dtype != y_pred.dtype and y_pred.dtype.kind == "f":
+    if y_pred.dtype.kind != "f":
+        y_pred = cast(y_pred, np.float32)
+    if y_true.dtype != y_pred.dtype:
         y_true = cast(y_true, y_pred.dtype)
+    return y_true, y_pred
+
+
+def binary_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+    y_true, y_pred = same_shape_pair(y_true, y_pred)
+    if not mode.stepping:
+        # A soft label a little outside is let through: GANs add noise to theirs.
+        labels = y_true.numpy()
+        if (wrong := labels[(labels <= -1) | (labels >= 2) | np.isnan(labels)]).size:
+            raise ValueError(
+                f"The label {wrong[0]:g} is not a class: binary_crossentropy needs targets "
+                "from 0 to 1."
+            )
     return y_true, y_pred
 
 
 def label_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
+    if y_pred.shape[-1] == 1:
+        raise ValueError(ONE_CLASS)
     if not are_labels(y_true, y_pred):
         raise ValueError(
             f"Each target has shape {y_true.shape[1:]}, which is not one label for each row of "

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from tinynet import seeds
+from tinynet.layers.layer import name_counts
+from tinynet.preprocessing.sequence import pad_sequences as pad_sequences
 
 
 def set_random_seed(seed: int) -> None:
@@ -16,6 +18,11 @@ def set_random_seed(seed: int) -> None:
     seeds.reset(seed)
     random.seed(int(seed))
     np.random.seed(seed)  # noqa: NPY002
+
+
+def clear_session(free_memory: bool = True) -> None:
+    """Start the layers' automatic names afresh. Models are freed as soon as they are dropped."""
+    name_counts.clear()
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
@@ -42,6 +49,10 @@ class Scaled:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim
 
     def __len__(self) -> int:
         return len(self.values)

@@ -3,15 +3,40 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tinynet.arguments import positive, refuse_unsupported
+import numpy as np
+
+from tinynet.arguments import positive
+from tinynet.layers.layer import Layer
+from tinynet.layers.symbolic import Call, Symbol
 
 
-class Input:
-    """`shape` is that of one example, without the batch axis."""
+class InputLayer(Layer):
+    """`shape` is that of one example, without the batch axis. None stands for any length."""
 
-    def __init__(self, shape: Sequence[Any], *, name: str | None = None, **others: Any) -> None:
-        refuse_unsupported("Input", **others)
+    def __init__(
+        self,
+        shape: Sequence[int | None] | None = None,
+        batch_size: None = None,
+        dtype: Any = None,
+        *,
+        batch_shape: Sequence[int | None] | None = None,
+        input_shape: Sequence[int | None] | None = None,
+        **others: Any,
+    ) -> None:
+        if batch_shape is not None:
+            batch_size, *shape = batch_shape  # type: ignore[assignment]
+        super().__init__(batch_size=batch_size, **others)
+        shape = input_shape if shape is None else shape
         if not isinstance(shape, tuple | list):
             raise ValueError(f"shape must be a tuple, such as ({shape},), not {shape!r}.")
-        self.shape = (None, *(positive("Each length in shape", n) for n in shape))
-        self.name = name
+        lengths = [n if n is None else positive("Each length in shape", n) for n in shape]
+        self.batch_shape = (None, *lengths)
+        self.dtype = np.dtype(dtype or "float32").name  # for Keras; here the values are float32
+        if np.dtype(self.dtype).kind not in "biuf":
+            raise ValueError(f"An input holds real numbers, not values of type {dtype}.")
+        self.built, self.first_call = True, Call((), {}, Symbol(self.batch_shape))
+
+
+def Input(shape: Sequence[int | None] | None = None, *args: Any, **named: Any) -> Symbol:
+    """The start of a model: call layers on it, or put it first in a `Sequential`."""
+    return InputLayer(shape, *args, **named).output

@@ -3,7 +3,6 @@
 import collections
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
@@ -11,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tinynet import initializers, nests, regularizers
-from tinynet.arguments import refuse_unsupported
+from tinynet.arguments import refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, cast
 from tinynet.layers.symbolic import Call, Symbol, wire
 
@@ -99,8 +98,9 @@ class Layer:
         x = as_input(inputs)
         try:
             if not self.built:
-                self.build(shapes_of(x))
-                self.built, self.build_shape = True, shapes_of(x)
+                self.build_shape = shapes_of(x)
+                self.build(self.build_shape)
+                self.built = True
             if not isinstance(x, Tensor) and isinstance(nests.flatten(x)[0], Symbol):
                 return wire(self, (x, *args), named)
             return self.run((x, *args), named)
@@ -122,13 +122,17 @@ class Layer:
         finally:
             enclosing_training.reset(before)
 
+    def infer(self, inputs: Any) -> Any:
+        """Symbols with the shapes that inputs like these would give. Builds the layer."""
+        before = self.first_call
+        outputs = self(nests.apply(lambda x: Symbol((None, *x.shape[1:])), inputs))
+        self.first_call = before
+        return nests.apply(lambda y: Symbol(y.shape), outputs)
+
     def compute_output_shape(self, input_shape: Any) -> Any:
-        is_one = not isinstance(input_shape[0], tuple | list)
-        shapes = [input_shape] if is_one else input_shape
-        symbols = [Symbol((None, *shape[1:])) for shape in shapes]
-        before, inputs = self.first_call, symbols[0] if is_one else symbols
-        outputs, self.first_call = self(inputs), before
-        return nests.apply(lambda y: (shapes[0][0], *y.shape[1:]), outputs)
+        symbols = symbols_for(input_shape)
+        rows = nests.flatten(symbols)[0].shape[0]
+        return nests.apply(lambda y: (rows, *y.shape[1:]), self.infer(symbols))
 
     @property
     def input(self) -> Any:
@@ -263,8 +267,13 @@ def shapes_of(inputs: Any) -> Any:
     return nests.apply(lambda x: (None, *x.shape[1:]), inputs)
 
 
-def snake_case(class_name: str) -> str:
-    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
+def symbols_for(shapes: Any) -> Any:
+    """From one shape, or a list or dict of them."""
+    if isinstance(shapes, dict):
+        return {key: symbols_for(shape) for key, shape in shapes.items()}
+    if isinstance(shapes[0], tuple | list):
+        return [symbols_for(shape) for shape in shapes]
+    return Symbol(tuple(shapes))
 
 
 def unique_name(class_name: str) -> str:

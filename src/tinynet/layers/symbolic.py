@@ -1,6 +1,7 @@
 """Stand-ins for tensors, with which layers are wired together before there is any data."""
 
 import itertools
+import numbers
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,34 @@ class Symbol:
     def dtype(self) -> str:
         return self.layer.dtype
 
+    # fmt: off
+    def __add__(self, other: Any) -> "Symbol": return arithmetic("Add", self, other)
+    def __radd__(self, other: Any) -> "Symbol": return arithmetic("Add", other, self)
+    def __sub__(self, other: Any) -> "Symbol": return arithmetic("Subtract", self, other)
+    def __rsub__(self, other: Any) -> "Symbol": return arithmetic("Subtract", other, self)
+    def __mul__(self, other: Any) -> "Symbol": return arithmetic("Multiply", self, other)
+    def __rmul__(self, other: Any) -> "Symbol": return arithmetic("Multiply", other, self)
+    def __truediv__(self, other: Any) -> "Symbol": return arithmetic("TrueDivide", self, other)
+    def __rtruediv__(self, other: Any) -> "Symbol": return arithmetic("TrueDivide", other, self)
+    def __neg__(self) -> "Symbol": return self * -1
+    # fmt: on
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise TypeError(
-            f"The output of {self.name!r} has no values while a model is being wired together. "
+            "A layer's output has no values while a model is being wired together. "
             "Pass it to layers only; to use ops, call them in a Layer subclass."
         )
 
     def __repr__(self) -> str:
-        return f"<Symbol shape={self.shape}, name={self.name}>"
+        return f"<Symbol shape={self.shape}, name={self.layer and self.name}>"
+
+
+def arithmetic(kind: str, *operands: Any) -> Symbol:
+    from tinynet.layers.arithmetic import Arithmetic  # a layer, so it needs this module first
+
+    if not all(isinstance(x, Symbol | numbers.Real) for x in operands):
+        raise TypeError("Between layers, + - * / take layers' outputs and plain numbers only.")
+    return Arithmetic(kind)(*(x if isinstance(x, Symbol) else float(x) for x in operands))
 
 
 def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any], rows: int = 1) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend
+from tinynet import backend, nests
 from tinynet.arguments import positive
-from tinynet.autodiff import Tensor, wrap
+from tinynet.autodiff import wrap
 from tinynet.ops.stepping import take_batch
 from tinynet.utils import Scaled
 
@@ -16,6 +16,8 @@ def as_rows(name: str, data: Any) -> Scaled:
     """Arrays, lists, pandas objects and memory maps, with one example in each row."""
     if data is None:
         raise ValueError(f"{name} is missing.")
+    if not isinstance(data, Sequence) and not hasattr(data, "shape") and hasattr(data, "__iter__"):
+        raise ValueError(f"{name} must be an array, not a {type(data).__name__}.")
     values, divisor = (data.values, data.divisor) if isinstance(data, Scaled) else (data, 1)
     try:
         values = np.asarray(values)
@@ -31,9 +33,10 @@ def as_rows(name: str, data: Any) -> Scaled:
 
 
 class Batches:
-    """Takes the same rows from each of its sources, in a chosen order."""
+    """Takes the same rows from each array in a nest, in a chosen order."""
 
-    def __init__(self, sources: Sequence[Scaled], batch_size: int | None) -> None:
+    def __init__(self, nest: Any, batch_size: int | None) -> None:
+        self.sources, sources = nest, nests.flatten(nest)
         self.rows = len(sources[0])
         self.batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
         self.count = -(-self.rows // self.batch_size)
@@ -54,10 +57,11 @@ class Batches:
         full, rest = divmod(self.rows - self._taken, self.batch_size)
         return (self.batch_size, min(longest, full)) if full else (rest, 1)
 
-    def take(self, size: int) -> list[Tensor]:
+    def take(self, size: int) -> Any:
         def advance() -> int:
             self._taken += size
             return self._taken - size
 
         start = backend.varying(advance, np.int64) if self.resident else np.array(advance())
-        return [wrap(x) for x in take_batch(self._arrays, self._divisors, self._order, start, size)]
+        arrays = take_batch(self._arrays, self._divisors, self._order, start, size)
+        return nests.pack(map(wrap, arrays), self.sources)

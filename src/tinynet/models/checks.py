@@ -1,62 +1,218 @@
-"""Faults in a user's data, found before the first update."""
+"""A user's data, matched to a model's inputs and outputs, with its faults found before the first
+update. Large arrays are looked at a piece at a time, and never copied."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinynet import nests
 from tinynet.autodiff import Shape, Tensor
 from tinynet.backend import setting
+from tinynet.layers.layer import is_nest
 from tinynet.models.batches import as_rows
+from tinynet.models.graph import in_order, names_of
+from tinynet.models.network import Network
+from tinynet.models.objective import Objective, per_example
 from tinynet.utils import Scaled
 
+PIECE = 1 << 20  # values looked at at once
 
-def examples(model_name: str, x: Any, y: Any) -> tuple[Scaled, Scaled]:
-    x, y = as_rows(f"The input to {model_name!r}", x), as_rows(f"The target of {model_name!r}", y)
-    if len(x) != len(y):
+
+class Examples(NamedTuple):
+    x: Any  # an array, or a list or dict of them
+    y: dict[int, Scaled]  # by the output's number
+    weights: dict[int, Scaled]
+
+    def rows(self, part: slice) -> "Examples":
+        return Examples(*nests.apply(lambda array: array[part], self))
+
+
+@contextmanager
+def outside_steps() -> Iterator[None]:
+    with setting(recording=False, kernels=False, stepping=False), np.errstate(all="ignore"):
+        yield
+
+
+def inputs(model: Network, x: Any) -> Any:
+    what = f"The input to {model.name!r}"
+    if model.graph:
+        parts = one_for_each(what, x, model.input_names, model.inputs[0].ndim)
+        arrays = [as_rows(what, part) for part in parts]
+        x = arrays if len(arrays) > 1 else arrays[0]
+    elif is_nest(x):
+        x = nests.apply(lambda part: as_rows(what, part), x)
+    else:
+        x = as_rows(what, x)
+    if len({len(array) for array in nests.flatten(x)}) > 1:
+        shapes = [array.shape for array in nests.flatten(x)]
+        raise ValueError(f"{what} has arrays with unequal numbers of rows: {shapes}.")
+    if any(getattr(layer, "checks_values", False) for layer in model.walk()):
+        rows = [row for array in nests.flatten(x) for row in doubtful_rows(array.values, True)]
+        with outside_steps():
+            model(nests.apply(lambda array: np.asarray(array[rows]), x), training=False)
+    return x
+
+
+def one_for_each(what: str, data: Any, names: list[str], ndim: int) -> list[Any]:
+    """Where one array of `ndim` axes is wanted, a list is its rows, unless it holds just that."""
+    is_wrapped = is_nest(data) and len(data) == 1 and nests.flatten(data)[0].ndim >= ndim
+    if len(names) == 1 and not (is_wrapped or isinstance(data, dict)):
+        return [data]
+    return in_order(what, data, names)
+
+
+def output_names(model: Network, outputs: Any) -> list[str]:
+    if model.graph:
+        return names_of(model.output)
+    count = len(nests.flatten(outputs))
+    return list(outputs) if isinstance(outputs, dict) else [f"output_{i + 1}" for i in range(count)]
+
+
+def examples(
+    model: Any, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None
+) -> tuple[Examples, Objective]:
+    """The data as arrays that suit the model, and how the model is to be scored on them."""
+    if model.compiled_with is None:
+        raise ValueError(f"Call compile() on {model.name!r} first, to choose its loss.")
+    x = inputs(model, x)
+    first, outputs = nests.flatten(x)[0], model.outputs_for(x)
+    names, shapes = output_names(model, outputs), [s.shape[1:] for s in nests.flatten(outputs)]
+    objective = Objective(names, **model.compiled_with)
+
+    what = f"The target of {model.name!r}"
+    given = one_for_each(what, y, names, len(shapes[0]))
+    targets = {term.output: as_rows(what, given[term.output]) for term in objective.terms}
+    for target in targets.values():
+        if len(target) != len(first):
+            raise ValueError(
+                f"Model {model.name!r} needs a target for each input, "
+                f"but the inputs have shape {first.shape} and the targets {target.shape}."
+            )
+    weights = row_weights(sample_weight, names, len(first))
+    for i, target in targets.items():
+        try:
+            try_targets(target, shapes[i], weights.get(i), objective, i)
+        except ValueError as error:
+            name = names[i] if model.graph else (model.layers or [model])[-1].name
+            raise ValueError(
+                f"Targets of shape {target.shape} do not suit layer {name!r}, "
+                f"whose output has shape {(len(first), *shapes[i])}. {error}"
+            ) from error
+    if class_weight is not None:
+        if weights or len(names) > 1:
+            raise ValueError("class_weight needs a model with one output, and no sample_weight.")
+        weights = {0: weights_by_class(class_weight, targets[0], shapes[0])}
+    return Examples(x, targets, weights), objective
+
+
+def row_weights(sample_weight: Any, names: list[str], rows: int) -> dict[int, Scaled]:
+    if sample_weight is None:
+        return {}
+    is_each = is_nest(sample_weight) and (len(names) > 1 or len(sample_weight) == 1)
+    parts = in_order("sample_weight", sample_weight, names) if is_each else [sample_weight]
+    weights = {
+        i: as_rows("sample_weight", part)
+        for i, part in enumerate(parts if is_each else parts * len(names))
+        if part is not None
+    }
+    for array in weights.values():
+        if len(array) != rows:
+            raise ValueError(f"sample_weight has shape {array.shape}, but there are {rows} rows.")
+        if not np.isfinite([array.values.min(), array.values.max()]).all():
+            raise ValueError("sample_weight holds NaN or infinity.")
+    return weights
+
+
+def weights_by_class(class_weight: Any, y: Scaled, output_shape: Shape) -> Scaled:
+    labels = y.values.reshape(-1) if y.values.size == len(y) else y.values.argmax(-1)
+    if not isinstance(class_weight, dict) or labels.ndim != 1:
         raise ValueError(
-            f"Model {model_name!r} needs a target for each input, "
-            f"but the inputs have shape {x.shape} and the targets {y.shape}."
+            "class_weight is a dict, {class: weight}, and needs one class in each row."
         )
-    return x, y
+    labels = np.rint(labels / y.divisor) if y.values.size == len(y) else labels
+    classes = max(2, *output_shape[-1:], int(labels.max()) + 1)
+    weights = np.ones(len(y), np.float32)
+    for label, weight in class_weight.items():
+        if not (str(label).replace(".0", "").isdigit() and float(label) < classes):
+            raise ValueError(f"class_weight names {label!r}; the classes are 0 to {classes - 1}.")
+        if not np.isfinite(weight):
+            raise ValueError(f"class_weight gives class {label} the weight {weight}.")
+        weights[labels == float(label)] = weight
+    return Scaled(weights, 1)
 
 
-def try_targets(y: Scaled, output_shape: Shape, scorers: Iterable[Callable[..., Any]]) -> None:
+def try_targets(
+    y: Scaled, output_shape: Shape, weights: Scaled | None, objective: Objective, output: int
+) -> None:
     """Let the loss and metrics see the most doubtful targets, so that any check of theirs fires
     now. Steps do not look at values, because a GPU would have to wait for the host."""
-    rows = [0, 0]
-    if np.prod(y.shape[1:]) < np.prod(output_shape[1:]):  # labels, perhaps
-        labels = y.values
-        places = (labels.argmin(), labels.argmax(), (labels % 1 != 0).argmax())
-        rows = [int(np.unravel_index(place, y.shape)[0]) for place in places]
+    rows = doubtful_rows(y.values, are_labels=y.values[0].size < np.prod(output_shape))
     targets = Tensor(np.asarray(y[rows], np.float32))
-    outputs = Tensor(np.full((len(rows), *output_shape[1:]), 0.5, np.float32))
-    with setting(recording=False, kernels=False), np.errstate(all="ignore"):
-        for scorer in scorers:
-            scorer(targets, outputs)
+    outputs = Tensor(np.full((len(rows), *output_shape), 0.5, np.float32))
+    factors = None if weights is None else Tensor(np.asarray(weights[rows], np.float32))
+    with outside_steps():
+        for term in objective.terms:
+            if term.output == output:
+                is_loss = term in objective.losses
+                per_example(term.function, targets, outputs, factors if is_loss else None)
 
 
-def split_point(y: Scaled, output_shape: Shape, validation_split: float) -> int:
-    """Where the validation rows begin. As in Keras, they are the last ones."""
-    cut = int(len(y) * (1 - validation_split))
-    if not 0 < cut < len(y):
+def doubtful_rows(y: np.ndarray, are_labels: bool) -> list[int]:
+    """The rows with the lowest and the highest value, and one with a label that is not whole."""
+    width = y[0].size
+    step = max(1, PIECE // width)
+    found = []  # for each piece, (value, row) of its lowest, its highest and a fraction
+    for start in range(0, len(y), step):
+        piece = y[start : start + step].reshape(-1)
+        is_fraction = piece % 1 != 0 if are_labels and y.dtype.kind == "f" else np.zeros(1)
+        places = (piece.argmin(), piece.argmax(), is_fraction.argmax())
+        values = (-float(piece[places[0]]), float(piece[places[1]]), is_fraction[places[2]])
+        found.append([(value, start + int(at) // width) for value, at in zip(values, places)])
+    return [max(column, key=lambda pair: (np.isnan(pair[0]), pair[0]))[1] for column in zip(*found)]
+
+
+def hold_out(
+    model: Network, data: Examples, validation_data: Any, validation_split: float
+) -> tuple[Examples, Examples | None]:
+    """The examples to train on, and any to validate on."""
+    if validation_data is None:
+        return split(model, data, validation_split) if validation_split else (data, None)
+    if not isinstance(validation_data, list | tuple) or len(validation_data) not in (2, 3):
+        raise ValueError("validation_data must be (x, y) or (x, y, sample_weight).")
+    return data, examples(model, *validation_data)[0]
+
+
+def split(model: Network, data: Examples, validation_split: float) -> tuple[Examples, Examples]:
+    """The training and the validation rows. As in Keras, the last ones are held out."""
+    rows = len(nests.flatten(data.x)[0])
+    cut = int(rows * (1 - validation_split))
+    if not 0 < cut < rows:
         raise ValueError(
-            f"validation_split={validation_split} must leave some of the {len(y)} rows for "
+            f"validation_split={validation_split} must leave some of the {rows} rows for "
             "training and some for validation."
         )
-    labels = class_labels(y.values, output_shape)
-    if labels is not None and (missing := np.setdiff1d(labels[cut:], labels[:cut])).size:
+    outputs = nests.flatten(model.outputs_for(data.x))
+    for i, y in data.y.items():
+        if (labels := class_labels(y.values, outputs[i].shape)) is not None:
+            refuse_hidden_class(labels, cut, validation_split)
+    return data.rows(slice(cut)), data.rows(slice(cut, None))
+
+
+def refuse_hidden_class(labels: np.ndarray, cut: int, validation_split: float) -> None:
+    held_out = labels[cut:]
+    missing, counts = np.unique(held_out[~np.isin(held_out, labels[:cut])], return_counts=True)
+    if missing.size:
         # In shuffled data a rare class can be missing by chance, and shuffling would not help.
         classes = len(np.unique(labels))
         is_grouped = np.count_nonzero(labels[1:] != labels[:-1]) < classes < len(labels)
-        counts = (labels[cut:, None] == missing).sum(axis=0)
         if is_grouped or classes * validation_split ** counts.max() < 1e-4:
             raise ValueError(
-                f"Class {missing[counts.argmax()]:g} appears only in the last {len(y) - cut} rows, "
-                "which validation_split holds out, so the model would never train on it. "
+                f"Class {missing[counts.argmax()]:g} appears only in the last {len(held_out)} "
+                "rows, which validation_split holds out, so the model would never train on it. "
                 "Shuffle x and y together before fit."
             )
-    return cut
 
 
 def class_labels(y: np.ndarray, output_shape: Shape) -> np.ndarray | None:

@@ -10,16 +10,20 @@ from typing import Any
 from tinynet import ops
 from tinynet.autodiff import Tensor
 from tinynet.layers.conv import Conv
+from tinynet.layers.conv_transpose import ConvTranspose
 from tinynet.layers.core import Activation, Dense, Dropout
-from tinynet.layers.layer import Layer, LayerError
+from tinynet.layers.layer import Layer, LayerError, as_input
+from tinynet.layers.normalization import BatchNormalization
 from tinynet.layers.pooling import MaxPooling
 
+STARTERS = (Dense, Conv, BatchNormalization, ConvTranspose)
 
-def run_layers(layers: Sequence[Layer], x: Tensor, training: bool) -> Tensor:
+
+def run_layers(layers: Sequence[Layer], x: Any, training: bool | None) -> Any:
     waiting = deque(layers)
     while waiting:
         layer = waiting.popleft()
-        if layer.built and (acts_as(layer, Dense) or acts_as(layer, Conv)):
+        if layer.built and any(acts_as(layer, kind) for kind in STARTERS):
             try:
                 x = run_block(layer, waiting, x, training)
             except ValueError as error:
@@ -29,15 +33,19 @@ def run_layers(layers: Sequence[Layer], x: Tensor, training: bool) -> Tensor:
     return x
 
 
-def run_block(layer: Any, waiting: deque[Layer], x: Tensor, training: bool) -> Tensor:
-    """Run a dense or convolution layer along with those of the next layers that fit."""
+def run_block(layer: Any, waiting: deque[Layer], x: Any, training: bool | None) -> Tensor:
+    """Run a layer along with those of the next layers that fit."""
 
     def take(kind: type[Layer]) -> Any:
         return waiting.popleft() if waiting and acts_as(waiting[0], kind) else None
 
-    activation = layer.activation
+    x, activation = as_input(x), getattr(layer, "activation", ops.linear)
     if activation is ops.linear and (separate := take(Activation)):
         activation = separate.activation
+    if isinstance(layer, BatchNormalization):
+        return layer.normalize(x, training, activation)
+    if isinstance(layer, ConvTranspose):
+        return layer.convolve(x, activation)
     pool = take(MaxPooling) if isinstance(layer, Conv) else None
     dropout = take(Dropout)
     rate = dropout.rate if dropout and training else 0

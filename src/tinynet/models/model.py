@@ -1,55 +1,56 @@
-"""A layer that can be trained: compile, fit, evaluate and predict."""
+"""A network that can be trained: compile, fit, evaluate and predict."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend, losses, optimizers, seeds
+from tinynet import backend, losses, nests, optimizers, seeds
 from tinynet import metrics as metric_functions
 from tinynet.arguments import refuse_unsupported
-from tinynet.autodiff import Shape
-from tinynet.callbacks import Callback, History
-from tinynet.layers.layer import Layer
+from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
 from tinynet.models import checks
-from tinynet.models.batches import Batches, as_rows
-from tinynet.models.progress import Progress
-from tinynet.models.summary import summary_table
+from tinynet.models.batches import Batches
+from tinynet.models.network import Network
+from tinynet.models.progress import Progress, progress_for
+from tinynet.models.tracing import wired_twin
 from tinynet.models.training import Loop, refuse_broken_weights, stepping
-from tinynet.utils import Scaled
 
 
-class Model(Layer):
-    def __init__(self, **others: Any) -> None:
-        super().__init__(**others)
-        self.optimizer: optimizers.Optimizer | None = None
-        self.scorers: dict[str, losses.LossFunction] = {}  # the loss, then the metrics
+class Model(Network):
+    """`Model(inputs, outputs)`, or the base of a class with a `call` of its own."""
+
+    def __init__(self, *args: Any, **named: Any) -> None:
+        super().__init__(*args, **named)
+        self.optimizer: Any = None
+        self.compiled_with: dict[str, Any] | None = None
         self.shuffle_seed = seeds.next_seed()
         self.stop_training = False
-        self._output_shapes: dict[Shape, Shape] = {}
-
-    @property
-    def layers(self) -> list[Layer]:
-        return self.sublayers()
+        self.metrics_names: list[str] = []
 
     def compile(
         self,
         optimizer: Any = "rmsprop",
         loss: Any = None,
-        loss_weights: None = None,
-        metrics: Sequence[Any] | None = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
         **others: Any,
     ) -> None:
-        """Choose how to train. Each argument is a name, an object or a function."""
-        refuse_unsupported("compile", loss_weights=loss_weights, **others)
-        if not isinstance(metrics, list | tuple | None):
+        """Choose how to train. Each argument is a name, an object or a function; for a model with
+        several outputs, it may be a list of those or a dict by the outputs' names."""
+        refuse_unsupported("compile", **others)
+        if own := [
+            step for step in ("train_step", "test_step", "compute_loss") if hasattr(self, step)
+        ]:
+            raise ValueError(f"tinynet would never call {own[0]}. Write a loop with tn.gradients.")
+        if not isinstance(metrics, list | tuple | dict | None):
             raise ValueError(f"metrics must be a list, such as [{metrics!r}].")
-        scorers = {"loss": losses.get(loss)}
-        for metric in metrics or ():
-            name = metric_functions.name_of(metric)
-            name += f"_{len(scorers)}" * (name in scorers)
-            scorers[name] = metric_functions.get(metric)
-        self.optimizer, self.loss, self.scorers = optimizers.get(optimizer), loss, scorers
+        for get, given in ((losses.get, loss), (metric_functions.get, metrics)):
+            for each in filter(None, nests.flatten(given)):
+                get(each)  # a misspelt name fails now
+        self.optimizer, self.loss = optimizers.get(optimizer), loss
+        self.compiled_with = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics}
 
     def fit(
         self,
@@ -62,54 +63,45 @@ class Model(Layer):
         validation_split: float = 0.0,
         validation_data: Sequence[Any] | None = None,
         shuffle: bool = True,
-        *,
+        class_weight: dict[int, float] | None = None,
+        sample_weight: Any = None,
         initial_epoch: int = 0,
         **others: Any,
     ) -> History:
         """Train for `epochs` passes over the examples."""
         refuse_unsupported("fit", **others)
-        x, y = self._examples(x, y)
-        assert self.optimizer
-        if not self.trainable_weights:
-            raise ValueError(f"Model {self.name!r} has no trainable weights.")
-        held_out = None
-        if validation_data is not None:
-            if len(validation_data) != 2:
-                raise ValueError("validation_data must be a pair, (x, y).")
-            held_out = self._examples(*validation_data)
-        elif validation_split:
-            cut = checks.split_point(y, self.compute_output_shape(x.shape), validation_split)
-            x, y, held_out = x[:cut], y[:cut], (x[cut:], y[cut:])
-        training = Loop(self, Batches((x, y), batch_size), self.scorers, self.optimizer)
-        validation = held_out and Loop(self, Batches(held_out, batch_size), self.scorers)
+        data, objective = checks.examples(self, x, y, sample_weight, class_weight)
+        data, held_out = checks.hold_out(self, data, validation_data, validation_split)
+        if held_out and class_weight is not None and validation_data is None:
+            held_out = held_out._replace(weights={})  # class weights are for training alone
+        training = Loop(self, Batches(data, batch_size), objective, self.optimizer)
+        validation = held_out and Loop(self, Batches(held_out, batch_size), objective)
 
-        self.history, self.stop_training = History(), False
-        listeners = [*(callbacks or ()), self.history]
+        history, self.stop_training, self.metrics_names = History(), False, objective.names
+        self.history = copy.copy(history)  # shares the record, but will not refer back to us
         params = {"epochs": epochs, "steps": training.batches.count, "verbose": verbose}
-        for listener in listeners:
-            listener.model, listener.params = self, params
-            listener.on_train_begin({})
-        logs: dict[str, float] = {}
-        for epoch in range(initial_epoch, epochs):
-            for listener in listeners:
-                listener.on_epoch_begin(epoch, {})
-            # Counting steps, not epochs, gives a second call of `fit` new orders too.
-            generator = np.random.default_rng([self.shuffle_seed, self.optimizer.iterations])
-            title = f"Epoch {epoch + 1}/{epochs}"
-            with Progress(title, training.batches.count, verbose) as progress:
-                logs = training.run(progress, generator.permutation(len(x)) if shuffle else None)
-                refuse_broken_weights(self, title)
-                if validation:
-                    scores = validation.run(Progress(title, validation.batches.count, verbose=0))
-                    logs |= {f"val_{name}": value for name, value in scores.items()}
-            progress.summarise(logs)
-            for listener in listeners:
-                listener.on_epoch_end(epoch, logs)
+        listeners = CallbackList([*nests.flatten(callbacks or ()), history], self, params)
+        listeners.send("on_train_begin", {})
+        first = listeners.resume(initial_epoch, (data, held_out, batch_size, shuffle))
+        logs: Logs = {}
+        for epoch in range(first, epochs):
             if self.stop_training:
                 break
-        for listener in listeners:
-            listener.on_train_end(logs)
-        return self.history
+            listeners.send("on_epoch_begin", epoch, {})
+            # Counting steps, not epochs, gives a second call of `fit` new orders too.
+            generator = np.random.default_rng([self.shuffle_seed, self.optimizer.iterations])
+            order = generator.permutation(training.batches.rows) if shuffle else None
+            title = f"Epoch {epoch + 1}/{epochs}"
+            with progress_for("train", listeners, title, training.batches, verbose) as progress:
+                logs = training.run(progress, order)
+                refuse_broken_weights(self, title)
+                if validation:
+                    scores, _ = run_test(validation, listeners, title, verbose=0)
+                    logs |= {f"val_{name}": value for name, value in scores.items()}
+            progress.summarise(logs)
+            listeners.send("on_epoch_end", epoch, logs)
+        listeners.send("on_train_end", logs)
+        return history
 
     def evaluate(
         self,
@@ -117,63 +109,83 @@ class Model(Layer):
         y: Any = None,
         batch_size: int | None = None,
         verbose: int | str = "auto",
+        sample_weight: Any = None,
         *,
+        callbacks: Sequence[Callback] | None = None,
         return_dict: bool = False,
         **others: Any,
     ) -> Any:
         """The loss or, if there are metrics, a list of the loss and the metrics."""
         refuse_unsupported("evaluate", **others)
-        batches = Batches(self._examples(x, y), batch_size)
-        with Progress("Evaluation", batches.count, verbose) as progress:
-            logs = Loop(self, batches, self.scorers).run(progress)
+        data, objective = checks.examples(self, x, y, sample_weight)
+        loop, self.metrics_names = Loop(self, Batches(data, batch_size), objective), objective.names
+        params = {"epochs": 1, "steps": loop.batches.count, "verbose": verbose}
+        listeners = CallbackList(nests.flatten(callbacks or ()), self, params)
+        logs, progress = run_test(loop, listeners, "Evaluation", verbose)
         progress.summarise(logs)
-        if return_dict:
-            return logs
-        return list(logs.values()) if len(logs) > 1 else logs["loss"]
+        return as_result(logs, return_dict)
 
     def predict(
         self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **others: Any
-    ) -> np.ndarray:
+    ) -> Any:
         """The outputs for all of `x`, computed a batch at a time."""
         refuse_unsupported("predict", **others)
-        x = as_rows(f"The input to {self.name!r}", x)
-        outputs = np.empty(self.compute_output_shape(x.shape), np.float32)
-        batches = Batches([x], batch_size)
+        batches = Batches(x := checks.inputs(self, x), batch_size)
+        outputs = nests.apply(
+            lambda y: np.empty((batches.rows, *y.shape[1:]), np.float32), self.outputs_for(x)
+        )
+        network = self.network_for(batches, training=False)
         with (
             Progress("Prediction", batches.count, verbose) as progress,
             stepping(self, batches, training=False),
         ):
-            for start in range(0, len(x), batches.batch_size):
-                rows = outputs[start : start + batches.batch_size]
-                rows[...] = backend.to_host(self(batches.take(len(rows))[0]).data)
+            for start in range(0, batches.rows, batches.batch_size):
+                size = min(batches.batch_size, batches.rows - start)
+                results = network(batches.take(size), training=False)
+                for whole, part in zip(nests.flatten(outputs), nests.flatten(results)):
+                    whole[start : start + size] = backend.to_host(part.data)
                 if progress.advance(1):
                     progress.show({})
         return outputs
 
-    def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
-        example = tuple(input_shape[1:])
-        if example not in self._output_shapes:  # `predict` asks at every call
-            self._output_shapes[example] = super().compute_output_shape(input_shape)[1:]
-        return (input_shape[0], *self._output_shapes[example])
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: dict[int, float] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """One update. Returns this batch's scores from before it."""
+        data, objective = checks.examples(self, x, y, sample_weight, class_weight)
+        loop = Loop(self, Batches(data, len(nests.flatten(data)[0])), objective, self.optimizer)
+        logs, self.metrics_names = loop.run(Progress("This batch", 1, verbose=0)), objective.names
+        refuse_broken_weights(self, "This batch")
+        return as_result(logs, return_dict)
 
-    def layer_shapes(self) -> list[tuple[Any, ...] | None]:
-        """The output shape of each of `layers`, where it is known."""
-        return [None] * len(self.layers)
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        rows = len(nests.flatten(checks.inputs(self, x))[0])
+        return self.evaluate(x, y, rows, 0, sample_weight, return_dict=return_dict)
 
-    def summary(self, *, print_fn: Callable[[str], Any] | None = None) -> None:
-        (print_fn or print)(summary_table(self, zip(self.layers, self.layer_shapes())))
+    def predict_on_batch(self, x: Any) -> Any:
+        return self.predict(x, len(nests.flatten(checks.inputs(self, x))[0]), verbose=0)
 
-    def _examples(self, x: Any, y: Any) -> tuple[Scaled, Scaled]:
-        if not self.scorers:
-            raise ValueError(f"Call compile() on {self.name!r} first, to choose its loss.")
-        x, y = checks.examples(self.name, x, y)
-        output_shape = self.compute_output_shape(x.shape)
-        try:
-            checks.try_targets(y, output_shape, self.scorers.values())
-        except ValueError as error:
-            last = (self.layers or [self])[-1]
-            raise ValueError(
-                f"Targets of shape {y.shape} do not suit layer {last.name!r}, "
-                f"whose output has shape {output_shape}. {error}"
-            ) from error
-        return x, y
+    network_for = wired_twin
+
+
+def run_test(
+    loop: Loop, listeners: CallbackList, title: str, verbose: int | str
+) -> tuple[Logs, Progress]:
+    listeners.send("on_test_begin", {})
+    with progress_for("test", listeners, title, loop.batches, verbose) as progress:
+        logs = loop.run(progress)
+    listeners.send("on_test_end", logs)
+    return logs, progress
+
+
+def as_result(logs: Logs, return_dict: bool) -> Any:
+    if return_dict:
+        return logs
+    return list(logs.values()) if len(logs) > 1 else logs["loss"]

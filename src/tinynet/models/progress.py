@@ -4,7 +4,8 @@ import sys
 import time
 from typing import Any
 
-from tinynet.callbacks import Logs
+from tinynet.callbacks.callback import CallbackList, Logs
+from tinynet.models.batches import Batches
 
 SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -37,7 +38,6 @@ class Progress:
         if self.bar is not None:
             self.bar.close()
 
-    @property
     def stride(self) -> int:
         """How many steps to take before the next chance to look: more when they are quick."""
         pace = self.done / (time.perf_counter() - self.began + 1e-9)
@@ -59,6 +59,38 @@ class Progress:
             seconds = time.perf_counter() - self.began
             parts = [self.title, f"{seconds:.2f}s", f"{1000 * seconds / self.steps:.3g} ms/step"]
             print(" - ".join(filter(None, [*parts, describe(logs)])), flush=True)
+
+
+class HookedProgress(Progress):
+    """Has the steps taken one at a time, and tells the callbacks of each."""
+
+    def __init__(self, phase: str, listeners: CallbackList, *progress: Any) -> None:
+        super().__init__(*progress)
+        self.phase, self.listeners = phase, listeners
+
+    def stride(self) -> int:
+        if self.phase == "train" and self.done and self.listeners.model.stop_training:
+            return 0
+        self.listeners.send(f"on_{self.phase}_batch_begin", self.done, {})
+        return 1
+
+    def advance(self, steps: int) -> bool:
+        super().advance(steps)
+        return True
+
+    def show(self, logs: Logs) -> None:
+        super().show(logs)
+        self.listeners.send(f"on_{self.phase}_batch_end", self.done - 1, logs)
+
+
+def progress_for(
+    phase: str, listeners: CallbackList, title: str, batches: Batches, verbose: int | str
+) -> Progress:
+    """`phase` is "train" or "test"."""
+    prefixes = ("on_train", "on") if phase == "train" else ("on_test",)
+    if listeners.define(*(f"{on}_batch_{end}" for on in prefixes for end in ("begin", "end"))):
+        return HookedProgress(phase, listeners, title, batches.count, verbose)
+    return Progress(title, batches.count, verbose)
 
 
 def describe(logs: Logs) -> str:

@@ -10,7 +10,8 @@ def summary_table(model: Layer, layers_and_shapes: Iterable[tuple[Layer, Any]]) 
     rows = [("Layer (type)", "Output Shape", "Param #")]
     for layer, shape in layers_and_shapes:
         count = f"{layer.count_params():,}" if layer.built else "0 (unbuilt)"
-        rows.append((f"{layer.name} ({type(layer).__name__})", str(shape or "?"), count))
+        kind = "Functional" if type(layer).__name__ == "Model" else type(layer).__name__
+        rows.append((f"{layer.name} ({kind})", str(shape or "?"), count))
     first, second, third = (max(map(len, column)) for column in zip(*rows))
     header, *lines = (f"{a:{first}}   {b:{second}}   {c:>{third}}" for a, b, c in rows)
     rule = "-" * len(header)

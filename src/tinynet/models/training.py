@@ -1,44 +1,51 @@
 """The training loop: a step, and a pass of steps over the data."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet import backend, ops
-from tinynet.autodiff import Tensor, as_tensor, gradients, wrap
-from tinynet.callbacks import Logs
-from tinynet.layers.layer import Layer
-from tinynet.losses import Loss, LossFunction
+from tinynet import backend, nests, ops
+from tinynet.autodiff import Tensor, gradients, wrap
+from tinynet.callbacks.callback import Logs
+from tinynet.layers.layer import Layer, Variable
 from tinynet.models.batches import Batches
+from tinynet.models.objective import Objective
 from tinynet.models.progress import Progress
 from tinynet.ops.stepping import repeat, tally
-from tinynet.optimizers import Optimizer
+from tinynet.optimizers.optimizer import Optimizer
 
 
 class Loop:
     """Runs a model over batches and scores it. With an optimizer, it trains the model too."""
 
     def __init__(
-        self,
-        model: Layer,
-        batches: Batches,
-        scorers: Mapping[str, LossFunction],  # the loss, then the metrics
-        optimizer: Optimizer | None = None,
+        self, model: Any, batches: Batches, objective: Objective, optimizer: Optimizer | None = None
     ) -> None:
-        self.model, self.batches, self.scorers, self.optimizer = model, batches, scorers, optimizer
+        if optimizer and not model.trainable_weights:
+            raise ValueError(f"Model {model.name!r} has no trainable weights.")
+        self.owner, self.batches, self.objective = model, batches, objective
+        self.model: Layer = model  # what a step calls: the model, or a stand-in with its layers
+        self.optimizer, self.training = optimizer, optimizer is not None
         self.weights: Sequence[Tensor] = []
+        self.regularized: list[Variable] = []
         # These stay on the device, so that a step never waits for the host.
-        self.totals = backend.xp.zeros(len(scorers))
+        self.totals = backend.xp.zeros(len(objective.names))
         self.steps = backend.xp.zeros((), np.int64)
         self.halted = backend.xp.zeros((), np.int64)  # the first step whose loss was not finite
         self.replays: dict[Any, Any] = {}  # a backend's recordings of `step`
 
+    @property
+    def scorers(self) -> dict[Any, Any]:
+        """Every function that a step scores with."""
+        penalties = {weight: weight.regularizer for weight in self.regularized}
+        return {**dict(enumerate(term.function for term in self.objective.terms)), **penalties}
+
     def step(self, size: int) -> None:
-        x, y = self.batches.take(size)
-        outputs = self.model(x, training=self.optimizer is not None)
-        scores = [per_example(scorer, y, outputs) for scorer in self.scorers.values()]
+        x, y, row_weights = self.batches.take(size)
+        outputs = nests.flatten(self.model(x, training=self.training))
+        scores = self.objective.scores(outputs, y, row_weights, self.regularized)
         tally([score.data for score in scores], self.totals, self.steps, self.halted)
         if self.optimizer:
             losses = scores[0]
@@ -54,17 +61,19 @@ class Loop:
         self.batches.restart(order)
         for counter in (self.totals, self.steps, self.halted):
             counter.fill(0)
+        self.model = self.owner.network_for(self.batches, self.training)
+        self.regularized = [w for w in self.owner.trainable_weights if w.regularizer]
         if self.optimizer:
-            self.weights = self.model.trainable_weights
+            self.weights = self.owner.trainable_weights
             self.optimizer.build(self.weights)
         rows_done = 0
-        with stepping(self.model, self.batches, training=self.optimizer is not None):
-            while rows_done < self.batches.rows:
-                size, times = self.batches.next_run(progress.stride)
+        while rows_done < self.batches.rows and (stride := progress.stride()):
+            size, times = self.batches.next_run(stride)
+            with stepping(self.owner, self.batches, self.training):
                 repeat(Step(self, size), times)
-                rows_done += size * times
-                if progress.advance(times):
-                    progress.show(self.means(rows_done, progress.title))
+            rows_done += size * times
+            if progress.advance(times):
+                progress.show(self.means(rows_done, progress.title))
         return self.means(rows_done, progress.title)
 
     def means(self, rows: int, title: str) -> Logs:
@@ -73,7 +82,7 @@ class Loop:
                 f"The loss is NaN or infinite at step {step} of {title.lower()}, so training "
                 "stopped before that update. Look for NaN in the data, or lower the learning rate."
             )
-        return dict(zip(self.scorers, (backend.to_host(self.totals) / rows).tolist()))
+        return self.objective.logs((backend.to_host(self.totals) / rows).tolist())
 
 
 class Step(NamedTuple):
@@ -84,16 +93,6 @@ class Step(NamedTuple):
 
     def __call__(self) -> None:
         self.loop.step(self.size)
-
-
-def per_example(scorer: Callable[..., Any], y: Tensor, outputs: Tensor) -> Tensor:
-    """A loss or metric as one value for each row, however its function reduced it."""
-    if (*y.shape, 1) == outputs.shape:  # so that no function broadcasts (n,) with (n, 1)
-        y = y.reshape(outputs.shape)
-    values = as_tensor((scorer.call if isinstance(scorer, Loss) else scorer)(y, outputs))
-    if values.shape[:1] != y.shape[:1]:
-        return ops.broadcast_to(values.mean(), y.shape[:1])
-    return values if values.ndim == 1 else values.mean(range(1, values.ndim))
 
 
 @contextmanager

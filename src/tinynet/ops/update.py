@@ -32,6 +32,21 @@ def rmsprop(w: Array, g: Array, square: Array, rate: Array, rho: float, epsilon:
     return w - rate * g / np.sqrt(square + epsilon), square
 
 
+def rmsprop_momentum(
+    w: Array,
+    g: Array,
+    square: Array,
+    velocity: Array,
+    rate: Array,
+    rho: float,
+    epsilon: float,
+    beta: float,
+) -> Arrays:
+    square = rho * square + (1 - rho) * g * g
+    velocity = beta * velocity + rate * g / np.sqrt(square + epsilon)
+    return w - velocity, square, velocity
+
+
 def adam(
     w: Array,
     g: Array,
@@ -45,6 +60,24 @@ def adam(
     mean = mean + (1 - beta_1) * (g - mean)
     square = square + (1 - beta_2) * (g * g - square)
     return w - rate * mean / (np.sqrt(square) + epsilon), mean, square
+
+
+def decay(w: Array, g: Array, rate: Array) -> Arrays:
+    """Shrinks a weight whatever its gradient. It runs before the optimizer's own rule."""
+    return (w - rate * w,)
+
+
+@routine
+def clip_values(gradients: Sequence[Array], limit: float) -> list[Array]:
+    return [np.clip(g, -limit, limit) for g in gradients]
+
+
+@routine
+def clip_norm(gradients: Sequence[Array], limit: float) -> list[Array]:
+    """Scale the gradients down until their joint length is at most `limit`."""
+    norm = np.sqrt(sum(np.square(g, dtype=np.float64).sum() for g in gradients))
+    scale = limit / np.maximum(norm, limit)
+    return [g * scale.astype(g.dtype) for g in gradients]
 
 
 @routine

@@ -1,0 +1,4 @@
+"""Hooks into training."""
+
+from tinynet.callbacks.callback import Callback, History, LambdaCallback, Logs
+from tinynet.callbacks.monitors import EarlyStopping, LearningRateScheduler, ReduceLROnPlateau

@@ -1,0 +1,102 @@
+"""Hooks into `fit` and `evaluate`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Logs = dict[str, float]
+
+
+class Callback:
+    """Override the methods that you need. `fit` sets `model` and `params` first."""
+
+    model: Any = None
+    params: dict[str, Any]
+    remembered: tuple[str, ...] | None = None  # what a backup keeps; None: all plain attributes
+
+    # fmt: off
+    def set_model(self, model: Any) -> None: self.model = model
+    def set_params(self, params: dict[str, Any]) -> None: self.params = params
+    def on_train_begin(self, logs: Logs | None = None) -> None: ...
+    def on_train_end(self, logs: Logs | None = None) -> None: ...
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None: ...
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None: ...
+    def on_test_begin(self, logs: Logs | None = None) -> None: ...
+    def on_test_end(self, logs: Logs | None = None) -> None: ...
+    def on_test_batch_begin(self, batch: int, logs: Logs | None = None) -> None: ...
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None: ...
+    def on_batch_begin(self, batch: int, logs: Logs | None = None) -> None: ...
+    def on_batch_end(self, batch: int, logs: Logs | None = None) -> None: ...
+    # fmt: on
+
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        self.on_batch_begin(batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        self.on_batch_end(batch, logs)
+
+
+class Resumer(Callback):
+    """A callback that can take up an interrupted run. It hears of everything after the others."""
+
+    def resume(self, initial_epoch: int, run: Any, others: list[Callback]) -> int:
+        """The epoch to start from. `run` holds the data and settings of this call of `fit`."""
+        raise NotImplementedError
+
+
+class History(Callback):
+    """What `fit` returns: `history` maps each metric's name to its value in every epoch."""
+
+    remembered = ("epoch", "history")
+
+    def __init__(self) -> None:
+        self.epoch: list[int] = []
+        self.history: dict[str, list[float]] = {}
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self.epoch.append(epoch)
+        for name, value in (logs or {}).items():
+            self.history.setdefault(name, []).append(value)
+
+
+class LambdaCallback(Callback):
+    """Hooks given as functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`."""
+
+    def __init__(self, **hooks: Callable[..., Any] | None) -> None:
+        for name, hook in hooks.items():
+            if not (name.startswith("on_") and hasattr(Callback, name)):
+                raise TypeError(f"LambdaCallback got an unknown hook {name!r}.")
+            if hook:
+                setattr(self, name, hook)
+
+
+class CallbackList:
+    """The callbacks of one call of `fit` or `evaluate`."""
+
+    def __init__(self, callbacks: Iterable[Callback], model: Any, params: dict[str, Any]) -> None:
+        self.callbacks = sorted(callbacks, key=lambda callback: isinstance(callback, Resumer))
+        self.model = model
+        for callback in self.callbacks:
+            if not isinstance(callback, Callback):
+                raise TypeError(f"A callback is an instance of Callback, not {callback!r}.")
+            callback.set_model(model)
+            callback.set_params(params)
+
+    def send(self, hook: str, *args: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, hook)(*args)
+
+    def define(self, *hooks: str) -> bool:
+        """Whether any callback has its own version of one of these."""
+        return any(
+            getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
+            for callback in self.callbacks
+            for hook in hooks
+        )
+
+    def resume(self, initial_epoch: int, run: Any) -> int:
+        *others, last = self.callbacks
+        if any(isinstance(callback, Resumer) for callback in others):
+            raise ValueError("fit takes one BackupAndRestore at most.")
+        return (
+            last.resume(initial_epoch, run, others) if isinstance(last, Resumer) else initial_epoch
+        )

@@ -1,0 +1,110 @@
+"""A layer made of layers: its wiring, its summary and its files."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tinynet import nests
+from tinynet.arguments import refuse_unsupported
+from tinynet.layers.arithmetic import Arithmetic
+from tinynet.layers.layer import Layer, shapes_of, unique_name
+from tinynet.layers.symbolic import Symbol
+from tinynet.models.graph import Graph, conform, in_order, names_of
+from tinynet.models.summary import summary_table
+
+
+class Network(Layer):
+    """Wired from `inputs` to `outputs`, or a subclass with a `call` of its own."""
+
+    def __init__(
+        self, inputs: Any = None, outputs: Any = None, name: str | None = None, **others: Any
+    ) -> None:
+        is_wired = inputs is not None or outputs is not None
+        if is_wired and type(self).__module__.startswith("tinynet."):
+            name = name or unique_name("Functional")
+        super().__init__(name=name, **others)
+        self.graph: Graph | None = None
+        self.metadata: dict[str, Any] = {}  # anything that JSON can hold; saved with the model
+        self.checks_shapes = True
+        self._known_outputs: dict[str, Any] = {}
+        if is_wired:
+            single = isinstance(outputs, list | tuple) and len(outputs) == 1
+            self.graph, self.built = Graph(inputs, outputs[0] if single else outputs), True
+            if not self.trainable:
+                self.trainable = False  # now that there are layers for it to reach
+
+    def build(self, input_shape: Any) -> None:
+        if type(self).build is Network.build and self.build_shape is None:  # asked for by a user
+            self.built = True
+            self.compute_output_shape(input_shape)
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        if self.graph is None:
+            raise NotImplementedError(
+                f"{type(self).__name__} needs inputs and outputs, or a call(inputs) method."
+            )
+        given = in_order("The input", inputs, self.input_names)
+        if missing := [name for name, x in zip(self.input_names, given) if x is None]:
+            raise ValueError(f"Its input {missing[0]!r} is missing.")
+        if self.checks_shapes:
+            given = list(map(conform, given, self.inputs))
+        return self.graph.run(given, training)
+
+    def outputs_for(self, inputs: Any) -> Any:
+        """The symbols that the model would give for arrays of these shapes."""
+        key = repr(shapes_of(inputs))
+        if key not in self._known_outputs:  # `predict` asks at every call
+            if len(self._known_outputs) > 100:
+                self._known_outputs.clear()
+            self._known_outputs[key] = self.infer(inputs)
+        return self._known_outputs[key]
+
+    def sublayers(self) -> list[Layer]:
+        wired = self.graph.layers if self.graph else []
+        return list(dict.fromkeys([*wired, *super().sublayers()]))
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for layer in self.sublayers() if not isinstance(layer, Arithmetic)]
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        layers = self.layers
+        if (name is None) == (index is None):
+            raise ValueError("get_layer takes either a name or an index.")
+        for i, layer in enumerate(layers):
+            if layer.name == name or index in (i, i - len(layers)):
+                return layer
+        wanted, names = index if name is None else name, [layer.name for layer in layers]
+        raise ValueError(f"{self.name!r} has no layer {wanted!r}. Its layers are {names}.")
+
+    # fmt: off
+    @property
+    def input(self) -> Any: return self._graph().inputs
+    @property
+    def output(self) -> Any: return self._graph().outputs
+    @property
+    def inputs(self) -> list[Symbol]: return nests.flatten(self.input)
+    @property
+    def outputs(self) -> list[Symbol]: return nests.flatten(self.output)
+    @property
+    def input_names(self) -> list[str]: return names_of(self.input)
+    @property
+    def input_shape(self) -> Any: return shapes_of(self.input)
+    @property
+    def output_shape(self) -> Any: return shapes_of(self.output)
+    # fmt: on
+
+    def _graph(self) -> Graph:
+        if self.graph is None:
+            raise AttributeError(f"{self.name!r} has no shape yet. Give it an Input, or call it.")
+        return self.graph
+
+    def layer_shapes(self) -> list[Any]:
+        """The output shape of each of `layers`, where it is known."""
+        if self.graph is None:
+            return [x.build_shape and x.compute_output_shape(x.build_shape) for x in self.layers]
+        outputs = {layer: call.outputs(layer) for call, layer in self.graph.calls.items()}
+        return [shapes_of(outputs[layer]) if layer in outputs else None for layer in self.layers]
+
+    def summary(self, *, print_fn: Callable[[str], Any] | None = None, **others: Any) -> None:
+        refuse_unsupported("summary", **others)
+        (print_fn or print)(summary_table(self, zip(self.layers, self.layer_shapes())))

@@ -1,0 +1,95 @@
+"""What `compile` was told: the losses and metrics, and the outputs that they belong to."""
+
+from typing import Any, NamedTuple
+
+from tinynet import losses, nests, ops
+from tinynet import metrics as known_metrics
+from tinynet.autodiff import Tensor, as_tensor
+from tinynet.layers.layer import Variable
+from tinynet.losses import Loss, LossFunction
+from tinynet.metrics import Metric
+from tinynet.models.graph import in_order
+from tinynet.ops.loss import add_scaled
+
+
+class Term(NamedTuple):
+    name: str
+    function: LossFunction
+    output: int
+    factor: float = 1  # a loss's share of the total
+
+
+class Objective:
+    """Scores a batch: the total loss, each output's loss if there are several, then the metrics."""
+
+    def __init__(self, outputs: list[str], loss: Any, loss_weights: Any, metrics: Any) -> None:
+        self.losses: list[Term] = []
+        self.metrics: list[Term] = []
+        prefixes = [f"{name}_" * (len(outputs) > 1) for name in outputs]
+        if not isinstance(loss, list | tuple | dict):
+            loss = [loss] * len(outputs)
+        factors = in_order("loss_weights", {} if loss_weights is None else loss_weights, outputs)
+        for i, each in enumerate(in_order("loss", loss, outputs)):
+            if each is not None:
+                factor = 1.0 if factors[i] is None else float(factors[i])
+                self.losses.append(Term(f"{prefixes[i]}loss", losses.get(each), i, factor))
+        if not self.losses:
+            raise ValueError('The model has no loss. Give compile one, such as loss="mse".')
+        self.names = ["loss", *(term.name for term in self.losses if len(self.losses) > 1)]
+
+        if len(outputs) == 1 and not isinstance(metrics, dict):
+            metrics = [metrics]
+        for i, group in enumerate(in_order("metrics", metrics or {}, outputs)):
+            for each in filter(None, nests.flatten(group)):
+                name = prefixes[i] + known_metrics.name_of(each)
+                name += f"_{len(self.names)}" * (name in self.names)
+                self.names.append(name)
+                self.metrics.append(Term(name, known_metrics.get(each), i))
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.losses, *self.metrics]
+
+    def scores(
+        self,
+        outputs: list[Tensor],
+        y: dict[int, Tensor],
+        row_weights: dict[int, Tensor],
+        regularized: list[Variable],
+    ) -> list[Tensor]:
+        """Each score, as one value for each row. `y` and `row_weights` go by output."""
+        parts = [
+            per_example(function, y[i], outputs[i], row_weights.get(i))
+            for _, function, i, _ in self.losses
+        ]
+        total = parts[0] if self.losses[0].factor == 1 else parts[0] * self.losses[0].factor
+        for term, part in zip(self.losses[1:], parts[1:]):
+            total = add_scaled(total, part, term.factor)
+        for weight in regularized:
+            total = add_scaled(total, as_tensor(weight.regularizer(weight)), 1.0)
+        rest = [per_example(function, y[i], outputs[i]) for _, function, i, _ in self.metrics]
+        return [total, *(parts if len(parts) > 1 else ()), *rest]
+
+    def logs(self, means: list[float]) -> dict[str, float]:
+        logs = dict(zip(self.names, means))
+        for name, function, _, _ in self.metrics:
+            if isinstance(function, Metric):
+                logs[name] = function.finish(logs[name])
+        return logs
+
+
+def per_example(
+    scorer: LossFunction, y: Tensor, outputs: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    """A loss or metric as one value for each row, however its function reduced it."""
+    if (*y.shape, 1) == outputs.shape:  # so that no function broadcasts (n,) with (n, 1)
+        y = y.reshape(outputs.shape)
+    is_class = isinstance(scorer, Loss | Metric)
+    values = as_tensor((scorer.call if is_class else scorer)(y, outputs))  # type: ignore[attr-defined]
+    if values.shape[:1] != y.shape[:1]:
+        if weights is not None:
+            raise ValueError("To weigh examples, the loss must give one value for each of them.")
+        return ops.broadcast_to(values.mean(), y.shape[:1])
+    if weights is not None:
+        values = losses.weighted(values, weights)
+    return values if values.ndim == 1 else values.mean(range(1, values.ndim))

@@ -1,0 +1,238 @@
+"""Optimizers hold the settings and the state. Their formulas are in `ops/update.py`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinynet import backend
+from tinynet.arguments import Configurable, look_up, refuse_unsupported
+from tinynet.autodiff import Tensor, as_tensor
+from tinynet.backend import Array
+from tinynet.ops import update
+from tinynet.optimizers.schedules import LearningRateSchedule
+
+
+class Rate(float):
+    """A learning rate, which also answers as Keras's variable does."""
+
+    optimizer: "Optimizer"
+
+    def numpy(self) -> np.float32:
+        return np.float32(self)
+
+    def assign(self, value: float) -> None:
+        self.optimizer.learning_rate = value
+
+
+class Optimizer(Configurable):
+    slots: tuple[str, ...] = ()  # the names of the arrays of state that each weight has
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        name: str | None = None,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        **others: Any,
+    ) -> None:
+        refuse_unsupported(type(self).__name__, **others)
+        if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
+            raise ValueError("Give only one of clipnorm, clipvalue and global_clipnorm.")
+        self.name = name or type(self).__name__.lower()
+        self.weight_decay = weight_decay and size("weight_decay", weight_decay)
+        self.clipnorm = clipnorm and size("clipnorm", clipnorm)
+        self.clipvalue = clipvalue and size("clipvalue", clipvalue)
+        self.global_clipnorm = global_clipnorm and size("global_clipnorm", global_clipnorm)
+        self.iterations = 0
+        self.state: dict[Tensor, list[Tensor]] = {}
+        self.learning_rate = learning_rate
+        self.first_settings = {"learning_rate": self.rate_or_schedule}  # before any callback
+
+    @property
+    def rate_or_schedule(self) -> Any:
+        return vars(self).get("learning_rate")
+
+    @property
+    def learning_rate(self) -> Any:
+        """The rate for the next step."""
+        rate = Rate(self.rate_at(self.iterations))
+        rate.optimizer = self
+        return rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        if not callable(value):
+            self.refuse_schedule()
+        elif not isinstance(value, LearningRateSchedule):
+            raise TypeError("learning_rate must be a number or a LearningRateSchedule.")
+        vars(self)["learning_rate"] = value if callable(value) else size("learning_rate", value)
+
+    def refuse_schedule(self) -> None:
+        if callable(self.rate_or_schedule):
+            raise TypeError("The learning rate follows a schedule, so nothing else can set it.")
+
+    def rate_at(self, step: int) -> float:
+        if not callable(rate := self.rate_or_schedule):
+            return rate
+        with backend.setting(kernels=False, watcher=None):  # any ops in it are no part of a step
+            return size("The scheduled learning rate", rate(step))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"learning_rate": self.rate_or_schedule}
+
+    def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
+        """The formula, and the constants that end its arguments."""
+        raise NotImplementedError(f"{type(self).__name__} must define rule().")
+
+    def step_size(self) -> float:
+        """The formula's `rate` at step number `iterations`, counting from 1."""
+        return self.rate_at(self.iterations - 1)
+
+    def build(self, variables: Iterable[Tensor]) -> None:
+        for w in variables:
+            if w not in self.state:
+                if not (isinstance(w, Tensor) and w.assignable):
+                    raise ValueError("Only weights can be optimized, not the results of ops.")
+                self.state[w] = [Tensor(np.zeros(w.shape, w.dtype)) for _ in self.slots]
+
+    def apply(
+        self, grads: Sequence[Any], trainable_variables: Sequence[Tensor], halted: Array = None
+    ) -> None:
+        """Take one step, unless the 0-d array `halted` is non-zero."""
+        pairs = [(g, w) for g, w in zip(grads, trainable_variables, strict=True) if g is not None]
+        if not pairs:
+            raise ValueError("There are no gradients to apply. Call backward() first.")
+        self.build([w for _, w in pairs])
+        weights, slopes = [w for _, w in pairs], [as_tensor(g).data for g, _ in pairs]
+        for w, g in zip(weights, slopes):
+            if g.shape != w.shape:
+                raise ValueError(f"A gradient has shape {g.shape}, but its weight {w.shape}.")
+        groups = []
+        for w, g in zip(weights, self.clipped(slopes)):
+            groups.append((w.data, g, *[slot.data for slot in self.state[w]]))
+            w.version += 1
+        dtype = np.result_type(np.float32, weights[0].dtype)
+        halted = backend.xp.zeros((), np.int64) if halted is None else halted
+        if decay := self.weight_decay:
+            share = backend.varying(lambda: decay * self.rate_at(self.iterations), dtype)
+            update.update(update.decay, [group[:2] for group in groups], share, (), halted)
+        rule, constants = self.rule()
+        update.update(rule, groups, backend.varying(self._advance, dtype), constants, halted)
+
+    def clipped(self, slopes: list[Array]) -> list[Array]:
+        if self.clipnorm:
+            return [update.clip_norm([g], self.clipnorm)[0] for g in slopes]
+        if self.global_clipnorm:
+            return update.clip_norm(slopes, self.global_clipnorm)
+        return update.clip_values(slopes, self.clipvalue) if self.clipvalue else slopes
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Tensor]]) -> None:
+        pairs = list(grads_and_vars)
+        self.apply([g for g, _ in pairs], [w for _, w in pairs])
+
+    def _advance(self) -> float:
+        self.iterations += 1
+        return self.step_size()
+
+
+def size(name: str, value: Any) -> float:
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be 0 or more, not {value!r}.")
+    return float(value)
+
+
+def fraction(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}.")
+    return float(value)
+
+
+class SGD(Optimizer):
+    def __init__(
+        self,
+        learning_rate: Any = 0.01,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        **others: Any,
+    ) -> None:
+        super().__init__(learning_rate, **others)
+        self.momentum, self.nesterov = fraction("momentum", momentum), nesterov
+        self.slots = ("momentum",) if momentum else ()
+
+    def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
+        if not self.slots:
+            return update.sgd, ()
+        return update.nesterov if self.nesterov else update.momentum, (self.momentum,)
+
+
+class RMSprop(Optimizer):
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        rho: float = 0.9,
+        momentum: float = 0.0,
+        epsilon: float = 1e-7,
+        **others: Any,
+    ) -> None:
+        super().__init__(learning_rate, **others)
+        self.momentum = fraction("momentum", momentum)
+        self.slots = ("velocity", "momentum") if momentum else ("velocity",)
+        self.rho, self.epsilon = fraction("rho", rho), float(epsilon)
+
+    def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
+        if "momentum" in self.slots:
+            return update.rmsprop_momentum, (self.rho, self.epsilon, self.momentum)
+        return update.rmsprop, (self.rho, self.epsilon)
+
+
+class Adam(Optimizer):
+    slots = ("momentum", "velocity")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **others: Any,
+    ) -> None:
+        super().__init__(learning_rate, **others)
+        self.beta_1, self.beta_2 = fraction("beta_1", beta_1), fraction("beta_2", beta_2)
+        self.epsilon = float(epsilon)
+
+    def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
+        return update.adam, (self.beta_1, self.beta_2, self.epsilon)
+
+    def step_size(self) -> float:
+        # Both averages start at zero; this undoes their early bias towards it.
+        t = self.iterations
+        return super().step_size() * math.sqrt(1 - self.beta_2**t) / (1 - self.beta_1**t)
+
+
+class AdamW(Adam):
+    """Adam, with weight decay on by default."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **others: Any,
+    ) -> None:
+        others |= {"weight_decay": weight_decay}
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, **others)
+
+
+BY_NAME: dict[str, Any] = {"sgd": SGD, "rmsprop": RMSprop, "adam": Adam, "adamw": AdamW}
+
+
+def get(identifier: str | Optimizer) -> Optimizer:
+    if isinstance(identifier, Optimizer):
+        return identifier
+    return look_up("optimizer", identifier, BY_NAME)()

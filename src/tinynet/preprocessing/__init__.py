@@ -1,0 +1,3 @@
+"""Where older scripts look for `pad_sequences`."""
+
+from tinynet.preprocessing import sequence
