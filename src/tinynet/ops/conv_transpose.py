@@ -15,7 +15,7 @@ def kept_part(space: Shape, window: Window, output_padding: Any) -> list[slice]:
     if window.padding == "causal":
         raise ValueError('A transposed convolution takes padding "valid" or "same".')
     parts, extras = [], output_padding
-    extras = extras if isinstance(extras, tuple | list) else [extras] * len(space)
+    extras = extras if isinstance(extras, tuple) else [extras] * len(space)
     for n, stride, reach, extra in zip(space, window.strides, window.reach, extras, strict=True):
         if extra is not None and not 0 <= extra < stride:
             raise ValueError(f"output_padding must be from 0 to strides - 1, not {output_padding}.")
@@ -66,4 +66,5 @@ def conv_transpose(
     refuse_unsupported("conv_transpose", data_format=data_format)
     kernel = as_tensor(kernel)
     window = Window.of(kernel.ndim - 2, kernel.shape[:-2], strides, padding, dilation_rate)
-    return transposed_conv(inputs, kernel, None, window, output_padding)
+    extra = tuple(output_padding) if isinstance(output_padding, list) else output_padding
+    return transposed_conv(inputs, kernel, None, window, extra)

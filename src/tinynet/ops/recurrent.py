@@ -9,6 +9,7 @@ from tinynet.ops.activation import Activation, sigmoid, tanh
 from tinynet.ops.arrays import ones, stack, zeros
 from tinynet.ops.dense import affine
 from tinynet.ops.dropout import dropout
+from tinynet.ops.elementwise import where
 from tinynet.ops.shaping import split, unstack
 
 State = tuple[Tensor, ...]  # the output h, then for an LSTM its memory c; each (batch, units)
@@ -52,6 +53,11 @@ def gru_reset_first_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor) -> 
     return (keep * h + (1 - keep) * new,)
 
 
+def masked(x: Tensor, mask: Tensor) -> Tensor:
+    """As in `dropout`, what is dropped becomes zero whatever it was."""
+    return where(mask > 0, x * mask, 0)
+
+
 @composite
 def recurrence(
     x: Tensor,
@@ -76,12 +82,12 @@ def recurrence(
     batch, units = len(x), len(recurrent_kernel)
     bias, recurrent_bias = bias if bias is not None and bias.ndim == 2 else (bias, None)
     if rates[0]:
-        x = x * dropout(ones((batch, 1, x.shape[2]), x.dtype), rates[0], keys[0])
+        x = masked(x, dropout(ones((batch, 1, x.shape[2]), x.dtype), rates[0], keys[0]))
     mask = dropout(ones((batch, units), x.dtype), rates[1], keys[1])
 
     def recur(h: Tensor, columns: slice | None = None) -> Tensor:
         weights = recurrent_kernel[:, columns] if columns else recurrent_kernel
-        return affine(h * mask if rates[1] else h, weights, recurrent_bias)
+        return affine(masked(h, mask) if rates[1] else h, weights, recurrent_bias)
 
     blank = zeros((batch, units), x.dtype)
     state = tuple(blank if given is None else given for given in (h, c)[: cell.states])

@@ -11,13 +11,20 @@ from tinynet.kernels.registry import Kernel, register
 KERNELS = {
     "activation": "relu sigmoid tanh normalized_exp",
     "conv": "biased_conv conv_block",
+    "conv_transpose": "transposed_conv",
     "dense": "matrix_product affine dense_block",
     "dropout": "dropout",
+    "embedding": "embed",
     "loss": "softmax_crossentropy hits",
-    "pool": "window_max",
+    "maxima": "window_max spatial_max",
+    "mixing": "window_mean spatial_mean upsample pad",
+    "normalization": "batch_norm standardize update_moving_averages",
+    "pointwise": "add rescale leaky_relu join",
+    "recurrent": "recurrence",
     "replay": "repeat",
     "stepping": "take_batch tally",
     "update": "update",
+    "warp": "random_warp",
     "windows": "im2col col2im",
 }
 

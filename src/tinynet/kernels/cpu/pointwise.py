@@ -1,0 +1,86 @@
+"""Adding, rescaling, leaky ReLU and concatenation: one pass over the values each."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinynet.kernels.cpu.copying import copy
+from tinynet.kernels.cpu.jit import LANES
+from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.pointers import AHEAD, claim
+from tinynet.kernels.cpu.product import Pointer
+from tinynet.kernels.cpu.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.vectors import load, store, where
+from tinynet.kernels.registry import Result
+
+SUM, LINE, LEAK = range(3)
+
+
+@parallel
+def combine_all(
+    job: Job, y: Pointer, a: Pointer, b: Pointer, size: int, kind: int, scale: float, offset: float
+) -> None:
+    first, end = share(job, size, LANES)
+    for i in range(first, end, LANES):
+        claim(y + min(i + AHEAD, end - 1))
+        value, other = load(a + i, end - i), load(b + i, end - i)
+        if kind == SUM:
+            value += other
+        elif kind == LINE:
+            value = value * scale + offset
+        else:
+            value = where(other > 0, value, value * scale)
+        store(y + i, end - i, value)
+
+
+def combine(kind: int, a: np.ndarray, b: np.ndarray, scale: float = 1, offset: float = 0) -> Any:
+    y = empty(a.shape)
+    combine_all(task_count(a.size // 2, a.size), y, a, b, a.size, kind, float(scale), float(offset))
+    return y
+
+
+def add(a: np.ndarray, b: np.ndarray) -> Result:
+    if a.shape != b.shape:
+        return NotImplemented
+    return combine(SUM, a, b), lambda g, needs: [g, g]
+
+
+def rescale(x: np.ndarray, scale: float, offset: float) -> Result:
+    return combine(LINE, x, x, scale, offset), lambda g, needs: [combine(LINE, g, g, scale)]
+
+
+def leaky_relu(x: np.ndarray, negative_slope: float = 0.2) -> Result:
+    y = combine(LEAK, x, x, negative_slope)
+    return y, lambda g, needs: [combine(LEAK, g, x, negative_slope)]
+
+
+@parallel
+def copy_columns(
+    job: Job, whole: Pointer, part: Pointer, rows: int, span: Any, into_whole: bool
+) -> None:
+    pitch, left, width = span
+    first, end = share(job, rows, 1)
+    for i in range(first, end):
+        there, here = whole + (i * pitch + left), part + i * width
+        copy(there if into_whole else here, here if into_whole else there, width)
+
+
+def join(*xs: np.ndarray, axis: int) -> Result:
+    axis = np.lib.array_utils.normalize_axis_index(axis, xs[0].ndim)
+    before, after = xs[0].shape[:axis], xs[0].shape[axis + 1 :]
+    if any(x.ndim <= axis or (x.shape[:axis], x.shape[axis + 1 :]) != (before, after) for x in xs):
+        return NotImplemented
+    y, rows = empty((*before, sum(x.shape[axis] for x in xs), *after)), math.prod(before)
+    pitch, widths = y.size // rows, [x.size // rows for x in xs]
+
+    def move(whole: np.ndarray, i: int, part: np.ndarray, into_whole: bool) -> np.ndarray:
+        span = (pitch, sum(widths[:i]), widths[i])
+        copy_columns(task_count(part.size // 2, rows), whole, part, rows, span, into_whole)
+        return part
+
+    for i, x in enumerate(xs):
+        move(y, i, x, True)
+    return y, lambda g, needs: [
+        move(g, i, empty(x.shape), False) if needs[i] else None for i, x in enumerate(xs)
+    ]
