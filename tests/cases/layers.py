@@ -2,41 +2,14 @@ from functools import partial
 
 import numpy as np
 
-from cases import KEY, Case, positive
 from tinynet import ops
-from tinynet.ops import Window, recurrent, warp
+from tinynet.cases import Case, positive
+from tinynet.cases.further import deconv, lookup, moved, norm, rnn
+from tinynet.ops import warp
 from tinynet.ops.averaging import spatial_max, spatial_mean
-from tinynet.ops.conv_transpose import transposed_conv
-from tinynet.ops.embedding import embed
 from tinynet.ops.image import rescale, upsample
 from tinynet.ops.normalization import batch_norm, standardize
-from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
-
-GATES = {simple_step: 1, lstm_step: 4, gru_step: 3, recurrent.gru_reset_first_step: 3}
-
-
-def small(*shape):
-    return lambda rng: rng.normal(size=shape) / np.sqrt(shape[0])
-
-
-def rnn(step, shape, units, returns="last", activation=ops.tanh, bias=True, state=False, **more):
-    cell, width = Cell(step, activation), GATES[step] * units
-    inputs = [shape, small(shape[2], width), small(units, width)]
-    inputs += [(2, width) if step is gru_step else (width,)] * bias
-    inputs += [(shape[0], units)] * cell.states * state
-
-    def run(*xs):
-        tensors = [*xs[: 3 + bias], *[None] * (not bias), *xs[3 + bias :], None, None][:6]
-        return recurrent.recurrence(*tensors, cell, returns, keys=(KEY, np.array(KEY + 1)), **more)
-
-    return Case(run, *inputs)
-
-
-def norm(shape, activation=ops.linear, offset=0):
-    return Case(
-        partial(batch_norm, epsilon=1e-3, activation=activation),
-        *(lambda rng: rng.normal(offset, 2, shape), shape[-1:], shape[-1:]),
-    )
+from tinynet.ops.recurrent import gru_step, lstm_step, simple_step
 
 
 def fixed_norm(shape, activation=ops.linear):
@@ -48,55 +21,9 @@ def fixed_norm(shape, activation=ops.linear):
     return Case(run, shape, shape[-1:], shape[-1:])
 
 
-def lookup(rows, width, *shape):
-    ids = (np.arange(np.prod(shape)) * 7 % rows).reshape(shape).astype("float32")
-    return Case(lambda table: embed(table, ids), (rows, width))
-
-
-def deconv(shape, size, filters, *window, output_padding=None, activation=ops.linear):
-    window = Window.of(len(shape) - 2, size, *window)
-    run = partial(
-        transposed_conv, window=window, output_padding=output_padding, activation=activation
-    )
-    return Case(run, shape, (*window.size, filters, shape[-1]), (filters,))
-
-
-def moved(shape, is_bilinear, fill_mode, **motion):
-    settings = (warp.Motion(**motion), KEY, is_bilinear, fill_mode, 0.5)
-    return Case(lambda x: warp.random_warp(x, *settings), shape)
-
-
 def ties(*shape):
     return lambda rng: rng.integers(0, 3, shape)
 
-
-SMOOTH = [ops.elu, ops.selu, ops.gelu, ops.silu, ops.softplus, ops.softsign, ops.hard_sigmoid]
-
-GRADIENT_CASES = {
-    "log1p": [Case(ops.log1p, positive(4))],
-    "expm1": [Case(ops.expm1, (4,))],
-    "leaky_relu": [
-        Case(ops.leaky_relu, (9,)),
-        *(Case(f, (5,)) for f in [*SMOOTH, partial(ops.gelu, approximate=False)]),
-    ],
-    "rescale": [Case(lambda x: rescale(x, 0.5, -1.0), (2, 3))],
-    "standardize": [Case(partial(standardize, epsilon=0.1), (2, 3), (3,), (3,), (3,), positive(3))],
-    "batch_norm": [norm((3, 2, 2), ops.tanh)],
-    "embed": [lookup(4, 2, 2, 3)],
-    "window_mean": [Case(lambda x: ops.average_pool(x, 3, 2, "same"), (1, 4, 5, 2))],
-    "spatial_mean": [Case(spatial_mean, (2, 3, 2, 2))],
-    "spatial_max": [Case(spatial_max, (2, 3, 2))],
-    "upsample": [
-        Case(lambda x, how=how: upsample(x, (2, 3), how), (1, 3, 2, 2))
-        for how in ("nearest", "bilinear")
-    ],
-    "transposed_conv": [deconv((1, 2, 3, 2), (3, 2), 2, 2, "same", activation=ops.tanh)],
-    "random_warp": [moved((2, 3, 4, 1), True, warp.CONSTANT, turn=(-0.2, 0.2))],
-    "recurrence": [
-        rnn(step, (2, 3, 1), 2, "all", state=True, backwards=True, rates=(0.2, 0.3))
-        for step in GATES
-    ],
-}
 
 KERNEL_CASES = {
     "add": [Case(ops.add, (37, 41), (37, 41)), Case(ops.add, (), ()), Case(ops.add, (3, 5), (5,))],

@@ -23,7 +23,7 @@ from tinynet.layers.conv import Conv1D, Conv2D, Conv3D
 from tinynet.layers.conv_transpose import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from tinynet.layers.core import Activation, Dense, Dropout, Flatten
 from tinynet.layers.embedding import Embedding
-from tinynet.layers.input import Input
+from tinynet.layers.input import Input, InputLayer
 from tinynet.layers.layer import Layer
 from tinynet.layers.merging import (
     Add,

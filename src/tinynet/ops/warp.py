@@ -68,7 +68,8 @@ def random_warp(
 ) -> Tensor:
     images, height, width, _ = x.shape
     u, v = draws(key, images).T[..., None, None]
-    n, i, j = backend.xp.indices((images, height, width))
+    n, i, j = (backend.xp.arange(length) for length in x.shape[:3])
+    n, i = n[:, None, None], i[:, None]
     choices = []  # for rows, then for columns: each pixel that counts, with its weight
     for a, b, c in placement(motion, u, v, height, width):
         place = a * i + b * j + c

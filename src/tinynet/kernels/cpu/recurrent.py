@@ -78,7 +78,7 @@ def plan_loop(
     )
     counting = np.arange(max(DEPTH, width, features, 2))
     tables = (counting * n for n in (1, record, z, steps * features, width, packed, turned, units))
-    return Plan(kind, *shape, width, backwards, outputs, slots, x_at, echo_at, *tables)
+    return Plan._make([kind, *shape, width, backwards, outputs, slots, x_at, echo_at, *tables])
 
 
 @inline
