@@ -105,7 +105,7 @@ def sources(monkeypatch):
     noted = {}
 
     def raw_kernel(code, name, options):
-        return lambda *launch: noted.setdefault((code, options), set()).add(name)
+        return lambda *launch, shared_mem: noted.setdefault((code, options), set()).add(name)
 
     def forget_kernels():
         for module in [sys.modules[name] for name in sys.modules if name.startswith(cuda.__name__)]:

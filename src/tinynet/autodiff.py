@@ -512,12 +512,14 @@ def get_item(x: Tensor, /, key: tuple[Any, ...]) -> Primitive:
 @op
 def scatter_add(x: Tensor, /, key: tuple[Any, ...], shape: Shape) -> Primitive:
     """The reverse of indexing: zeros, plus `x` at `key`. Repeated indices add up."""
-    total = backend.xp.zeros(shape, x.dtype)
-    if any(hasattr(part, "shape") for part in key):
-        backend.xp.add.at(total, key, x.data)
+    # Adding in float64 hides the order, which on a GPU differs from run to run.
+    may_repeat = any(hasattr(part, "shape") for part in key)
+    total = backend.xp.zeros(shape, np.float64 if may_repeat else x.dtype)
+    if may_repeat:
+        backend.xp.add.at(total, key, x.data.astype(np.float64))
     else:
         total[key] = x.data
-    return total, lambda g, y: get_item(g, key)
+    return total.astype(x.dtype, copy=False), lambda g, y: get_item(g, key)
 
 
 def compare(test: np.ufunc, a: Any, b: Any) -> Tensor:

@@ -25,11 +25,30 @@ template <int N> DEVICE Pack<N> gated(Pack<N> g, Pack<N> y, float scale) {
     return g;
 }
 
+DEVICE unsigned random_bits(unsigned key, unsigned index);  // launch.py writes it from seeds.py
+
+DEVICE float dropped(float x, unsigned key, unsigned index, unsigned drop_below, float scale) {
+    return random_bits(key, index) >= drop_below ? x * scale : 0;
+}
+
 DEVICE float relu(float x) { return x < 0 ? 0 : x; }  // keeps a NaN, which fmaxf would not
 
 DEVICE float negative_infinity() { return __int_as_float(0xff800000); }
 
-DEVICE unsigned thread_number() { return blockIdx.x * 256 + threadIdx.x; }
+// From Hopper on, a kernel is launched while the one before still runs. It must call this before
+// it touches memory.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// A simple kernel's first line. Gives the thread's number.
+DEVICE unsigned begin() {
+    await_earlier_kernels();
+    return blockIdx.x * 256 + threadIdx.x;
+}
 
 template <class T> DEVICE T warp_sum(T x) {
     UNROLL for (int step = 16; step; step /= 2) x += __shfl_xor_sync(~0u, x, step);

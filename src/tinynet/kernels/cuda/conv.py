@@ -12,14 +12,14 @@ from tinynet.kernels.cuda.dropout import dropout_arguments
 from tinynet.kernels.cuda.indexing import Geometry
 from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
 from tinynet.kernels.cuda.pool import pool_and_drop
-from tinynet.kernels.cuda.product import Operand, Product, finish_of, has_tensor_cores, multiply
+from tinynet.kernels.cuda.product import Finish, Operand, Product, has_tensor_cores, multiply
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 
 
 @functools.cache
 def conv_products(
-    geometry: Geometry, filters: int, has_bias: bool, finish: str, is_gated: bool
+    geometry: Geometry, filters: int, finish: Finish, is_gated: bool
 ) -> Any:
     channels = geometry.image[-1]
     patch = geometry.taps * channels
@@ -42,7 +42,7 @@ def conv_products(
             patches("step", "line", ones_line=patch),
             by_columns("g", filters, is_gated=is_gated),
             filters,
-            m=patch + has_bias,
+            m=patch + finish.has_bias,
         ),
     )
 
@@ -64,9 +64,9 @@ def conv_block(
     if math.prod(shape) > LARGEST or (pool and not accepts_pool(shape, pool)):
         return NotImplemented
     # Where there is pooling, its kernels do the dropout and the ReLU's gradient.
-    finish = finish_of(has_bias, is_relu, rate > 0 and not pool)
+    finish = Finish(has_bias, is_relu, rate > 0 and not pool)
     forward, for_input, for_weights = conv_products(
-        Geometry(x.shape[1:], window), filters, has_bias, finish, is_relu and not pool
+        Geometry(x.shape[1:], window), filters, finish, is_relu and not pool
     )
     positions, pixels = math.prod(shape[:-1]), math.prod(x.shape[:-1])
     arrays, dropping = (packed(x), packed(kernel), packed(bias)), dropout_arguments(rate, key)

@@ -8,7 +8,7 @@ from tinynet.backend import Array
 from tinynet.kernels.accepts import accepts_dense
 from tinynet.kernels.cuda.dropout import dropout_arguments
 from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
-from tinynet.kernels.cuda.product import Operand, Product, finish_of, has_tensor_cores, multiply
+from tinynet.kernels.cuda.product import Finish, Operand, Product, has_tensor_cores, multiply
 from tinynet.kernels.registry import Result
 
 
@@ -23,7 +23,7 @@ def by_columns(array: str, width: int, **more: Any) -> Operand:
 
 @functools.cache
 def dense_products(inputs: int, units: int, has_bias: bool, is_relu: bool, drops: bool) -> Any:
-    finish = finish_of(has_bias, is_relu, drops)
+    finish = Finish(has_bias, is_relu, drops)
     x_and_ones = by_columns("x", inputs, ones_line=inputs)
     return (
         Product(by_rows("x", inputs), by_columns("w", units), units, depth=inputs, finish=finish),

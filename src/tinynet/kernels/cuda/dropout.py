@@ -18,14 +18,10 @@ def dropout_arguments(rate: float, key: Array) -> tuple[Any, ...]:
     return backend.to_backend(key) if rate else None, np.uint32(drop_below(rate)), 1 / (1 - rate)
 
 
-def dropped(value: str, index: str) -> str:
-    return f"(random_bits(*key, {index}) >= drop_below ? {value} * scale : 0)"
-
-
 SOURCE = f"""
 KERNEL void dropout(float* y, const float* x, int size, {PARAMETERS}) {{
-    unsigned i = thread_number();
-    if (i < size) y[i] = {dropped("x[i]", "i")};
+    unsigned i = begin();
+    if (i < size) y[i] = dropped(x[i], *key, i, drop_below, scale);
 }}"""
 
 

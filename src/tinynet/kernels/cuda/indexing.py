@@ -31,7 +31,7 @@ def flattened(place: list[str], shape: Shape) -> str:
 
 
 def within(place: list[str], shape: Shape) -> list[str]:
-    return [f"unsigned({x}) < {n}u" for x, n in zip(place, shape)]
+    return [f"(unsigned({x}) < {n}u)" for x, n in zip(place, shape)]
 
 
 class Geometry(NamedTuple):
@@ -59,13 +59,13 @@ class Geometry(NamedTuple):
         # Two separate sums, so that the compiler can move either out of a loop.
         number = f"({flattened([n, *corner], space)} + {flattened(['0', *reach], space)})"
         tests = within([f"{x} + {d}" for x, d in zip(corner, reach)], space)
-        return Place(number, " && ".join(tests) if self.window.padding == "same" else "true")
+        return Place(number, " & ".join(tests) if self.window.padding == "same" else "true")
 
     def position_over(self, pixel: str, tap: str) -> Place:
         """The window that has `pixel` under `tap`."""
         n, *at = coordinates(pixel, self.image[:-1])
         corner = [f"({x} - {d})" for x, d in zip(at, self.reach_of(tap))]
         place = [f"({x} / {stride})" for x, stride in zip(corner, self.window.strides)]
-        tests = [f"{x} % {stride} == 0" for x, stride in zip(corner, self.window.strides)]
+        tests = [f"({x} % {stride} == 0)" for x, stride in zip(corner, self.window.strides)]
         tests += within(place, self.positions)
-        return Place(flattened([n, *place], self.positions), " && ".join(tests))
+        return Place(flattened([n, *place], self.positions), " & ".join(tests))

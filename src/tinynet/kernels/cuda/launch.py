@@ -8,6 +8,7 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.backend import Array
+from tinynet.kernels.cuda import overlap
 from tinynet.kernels.cuda.expression import Symbol
 from tinynet.seeds import random_bits
 
@@ -28,9 +29,15 @@ def compiled(name: str, source: str) -> Any:
     return backend.xp.RawKernel(header("common") + hashing + source, name, options=("-std=c++17",))
 
 
-def launch(kernel: Any, threads: int, *args: Any) -> None:
+def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0) -> None:
     """Python's numbers arrive as 32-bit ones, and None as a null pointer."""
-    kernel((-(-threads // THREADS),), (THREADS,), tuple(map(as_argument, args)))
+    blocks, values = -(-threads // THREADS), tuple(map(as_argument, args))
+    if shared_bytes > 48 << 10:  # more than that has to be asked for
+        kernel.max_dynamic_shared_size_bytes = shared_bytes
+    if backend.mode.replay and overlap.is_supported():
+        overlap.launch(kernel, blocks, THREADS, shared_bytes, values)
+    else:
+        kernel((blocks,), (THREADS,), values, shared_mem=shared_bytes)
 
 
 def as_argument(x: Any) -> Any:

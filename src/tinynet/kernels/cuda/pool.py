@@ -7,7 +7,7 @@ import numpy as np
 
 from tinynet.backend import Array
 from tinynet.kernels.accepts import accepts_pool, output_shape
-from tinynet.kernels.cuda.dropout import PARAMETERS, dropout_arguments, dropped
+from tinynet.kernels.cuda.dropout import PARAMETERS, dropout_arguments
 from tinynet.kernels.cuda.indexing import Geometry
 from tinynet.kernels.cuda.launch import compiled, empty, launch, pack_size, packed
 from tinynet.kernels.registry import Result
@@ -22,7 +22,7 @@ def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
     source = f"""
     constexpr int V = {pack_size(channels)};
     KERNEL void pool(float* y, unsigned char* winners, const float* x, int size, {PARAMETERS}) {{
-        unsigned i = thread_number() * V;
+        unsigned i = begin() * V;
         if (i >= size) return;
         Pack<V> best;
         Pack<V, unsigned char> winner = {{}};
@@ -34,7 +34,8 @@ def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
                 if (values.at[v] > best.at[v] || values.at[v] != values.at[v])
                     best.at[v] = values.at[v], winner.at[v] = tap;
         }}
-        if (key) UNROLL for (int v = 0; v < V; v++) best.at[v] = {dropped("best.at[v]", "i + v")};
+        UNROLL for (int v = 0; v < V; v++)
+            if (key) best.at[v] = dropped(best.at[v], *key, i + v, drop_below, scale);
         store(y + i, best);
         store(winners + i, winner);
     }}
@@ -42,7 +43,7 @@ def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
         float* dx, const unsigned char* winners, const float* g, int size, const float* y,
         float scale
     ) {{
-        unsigned i = thread_number() * V;
+        unsigned i = begin() * V;
         if (i >= size) return;
         Pack<V> total = {{}};
         UNROLL for (int tap = 0; tap < {taps}; tap++) {{

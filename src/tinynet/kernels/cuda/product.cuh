@@ -1,127 +1,211 @@
 // c = a @ b on tensor cores, to float32's precision. P, written by product.py, says where the
 // elements are and how the work is divided.
 //
-// Each warp computes a tile of c and reads its operands straight from memory, 16 steps of the sum
-// at a time. The instruction does not care which rows, columns or steps a lane holds so long as the
-// operands agree, so they are chosen to be neighbours in memory. With lane = 4 * group + quarter:
+// A block computes a tile of c. It copies the operands into shared memory a stage at a time, with
+// later stages in flight while it multiplies. Its 8 warps are P::DOWN x P::ACROSS x P::SHARERS; the
+// sharers take turns at the same part of the tile, 16 steps of the sum each.
+//
+// The instruction does not care which rows, columns or steps a lane holds so long as the operands
+// agree, so they are chosen to be neighbours in memory. With lane = 4 * group + quarter:
 //   a: P::ROWS rows of the group, 4 steps of the quarter
 //   b: P::COLUMNS columns of the group, 4 steps of the quarter
 //   c: the group's rows, and the columns of groups 2 * quarter and 2 * quarter + 1
 
-// Where a group's line number `i` of N lies in the tile: in runs of up to 4.
+struct Arguments {
+    const float *x, *w, *bias, *g, *y;  // what a layer's products may read
+    const unsigned* key;
+    unsigned drop_below;
+    float scale;
+};
+
+__device__ const Pack<4> ONE = {{1, 0, 0, 0}};
+
+// Where a group's line number `i` of N lies in its warp's part: in runs of up to 4.
 template <int N> DEVICE int line_of(int group, int i) {
     constexpr int RUN = N < 4 ? N : 4;
     return i / RUN * 8 * RUN + group * RUN + i % RUN;
 }
 
-// Tensor cores read only 11 bits of a float, so it goes in as those and a remainder.
-DEVICE float remainder_of(float x) { return x - __int_as_float(__float_as_int(x) & 0xffffe000); }
+// Starts a copy of V floats, or of zeros, into shared memory.
+template <int V> DEVICE void copy_async(float* target, const float* source, bool is_wanted) {
+    unsigned address = __cvta_generic_to_shared(target);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :: "r"(address), "l"(source), "n"(4 * V), "r"(is_wanted ? 4 * V : 0) : "memory");
+}
+
+DEVICE void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int N> DEVICE void await_all_groups_but() {
+    asm volatile("cp.async.wait_group %0;" :: "n"(N) : "memory");
+}
 
 // d (16 x 8) += a (16 x 8) @ b (8 x 8), across a warp.
 DEVICE void tensor_step(float (&d)[4], const float (&a)[4], float b0, float b1) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(__float_as_int(a[0])), "r"(__float_as_int(a[1])), "r"(__float_as_int(a[2])),
           "r"(__float_as_int(a[3])), "r"(__float_as_int(b0)), "r"(__float_as_int(b1)));
 }
 
-// A lane's share of one operand. Lines and steps past the ends are zero.
-template <class Operand, int N>
-DEVICE void fetch(float (&values)[N][4], const Arguments& in, int first, int lines, int k, int end) {
-    constexpr int WIDEST = Operand::ALONG_STEPS || N >= 4 ? 4 : N;
-    constexpr int V = Operand::PACK < WIDEST ? Operand::PACK : WIDEST;
-    int group = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
-    UNROLL for (int i = 0; i < N; i += Operand::ALONG_STEPS ? 1 : V)
-        UNROLL for (int s = 0; s < 4; s += Operand::ALONG_STEPS ? V : 1) {
-            unsigned line = first + line_of<N>(group, i), step = k + 4 * quarter + s;
-            Pack<V> pack = Operand::template read<V>(in, line, step, line < lines && step < end);
-            UNROLL for (int v = 0; v < V; v++)
-                (Operand::ALONG_STEPS ? values[i][s + v] : values[i + v][s]) = pack.at[v];
-        }
-}
+// One stage of an operand in shared memory: LINES x STEPS, of which a lane reads N lines.
+template <class Operand, int LINES, int STEPS, int N> struct Stage {
+    static constexpr bool ALONG_STEPS = Operand::ALONG_STEPS;
+    static constexpr int RUN = N < 4 ? N : 4;
+    static constexpr int PLANE = Operand::PLANE, SIZE = PLANE * (1 + Operand::IS_GATED);
 
+    // The gaps put what neighbouring lanes read in different banks.
+    DEVICE int at(int line, int step) {
+        return ALONG_STEPS ? line * Operand::PITCH + step : step * LINES + step / 4 * 8 + line;
+    }
+
+    // Lines and steps past the ends become zero.
+    DEVICE void fill(float* stage, Arguments in, int first, int lines, int k, int end) {
+        constexpr int V = Operand::PACK, WIDTH = (ALONG_STEPS ? STEPS : LINES) / V;
+        UNROLL for (int base = 0; base < LINES * STEPS / V; base += 256) {
+            unsigned n = base + threadIdx.x;
+            if (base + 256 > LINES * STEPS / V && n >= LINES * STEPS / V) break;
+            int i = ALONG_STEPS ? n / WIDTH : n % WIDTH * V;
+            int s = ALONG_STEPS ? n % WIDTH * V : n / WIDTH;
+            int line = first + i, step = k + s, index = Operand::index(line, step);
+            bool is_ones = Operand::is_ones(line);
+            bool is_wanted = (line < lines) & (step < end) & (is_ones | Operand::exists(line, step));
+            copy_async<V>(stage + at(i, s), is_ones ? ONE.at : Operand::array(in) + index, is_wanted);
+            if (Operand::IS_GATED) copy_async<V>(stage + PLANE + at(i, s), in.y + index, is_wanted);
+        }
+    }
+
+    DEVICE void read(float (&values)[N][4], const float* stage, int first, int k, float scale) {
+        constexpr int V = ALONG_STEPS ? 4 : RUN;
+        int group = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
+        const float* own = stage + at(first + line_of<N>(group, 0), k + 4 * quarter);
+        UNROLL for (int i = 0; i < N; i += ALONG_STEPS ? 1 : V)
+            UNROLL for (int s = 0; s < 4; s += ALONG_STEPS ? V : 1) {
+                Pack<V> pack = load<V>(own + at(line_of<N>(0, i), s));
+                if (Operand::IS_GATED)
+                    pack = gated(pack, load<V>(own + PLANE + at(line_of<N>(0, i), s)), scale);
+                UNROLL for (int v = 0; v < V; v++)
+                    (ALONG_STEPS ? values[i][s + v] : values[i + v][s]) = pack.at[v];
+            }
+    }
+};
+
+// Tensor cores read only 11 bits of a float, so it goes in as those and a remainder.
+DEVICE float remainder_of(float x) { return x - __int_as_float(__float_as_int(x) & 0xffffe000); }
+
+// Three products for each: a's remainder with b, a with b's remainder, and a with b.
 template <int R, int C>
-DEVICE void accumulate(float (&sums)[R][C][2], const float (&a)[R][4], const float (&b)[C][4]) {
-    UNROLL for (int i = 0; i < R; i += 2)
-        UNROLL for (int j = 0; j < C; j++) {
-            // Tensor cores round towards zero, so long sums are kept outside them.
-            float d[4] = {};
-            UNROLL for (int s = 0; s < 4; s += 2) {
-                float whole[4] = {a[i][s], a[i + 1][s], a[i][s + 1], a[i + 1][s + 1]}, rest[4];
-                UNROLL for (int v = 0; v < 4; v++) rest[v] = remainder_of(whole[v]);
-                tensor_step(d, rest, b[j][s], b[j][s + 1]);
-                tensor_step(d, whole, remainder_of(b[j][s]), remainder_of(b[j][s + 1]));
-                tensor_step(d, whole, b[j][s], b[j][s + 1]);
+DEVICE void accumulate(float (&d)[R / 2][C][4], const float (&a)[R][4], const float (&b)[C][4]) {
+    UNROLL for (int s = 0; s < 4; s += 2)
+        UNROLL for (int term = 0; term < 3; term++)
+            UNROLL for (int i = 0; i < R; i += 2) {
+                float left[4] = {a[i][s], a[i + 1][s], a[i][s + 1], a[i + 1][s + 1]};
+                if (term == 0) UNROLL for (int v = 0; v < 4; v++) left[v] = remainder_of(left[v]);
+                UNROLL for (int j = 0; j < C; j++) {
+                    float b0 = b[j][s], b1 = b[j][s + 1];
+                    if (term == 1) b0 = remainder_of(b0), b1 = remainder_of(b1);
+                    tensor_step(d[i / 2][j], left, b0, b1);
+                }
             }
-            UNROLL for (int v = 0; v < 4; v++) sums[i + v / 2][j][v % 2] += d[v];
-        }
 }
 
-// A block's 8 warps take 8 / P::SHARERS tiles; the sharers of a tile divide its sum. With
-// `parts` above 1, that many blocks divide it further, and each writes a c of its own.
-template <class P>
-DEVICE void product(const Arguments& in, float* c, int m, int depth, int parts, int block, float* shared) {
-    constexpr int R = P::ROWS, C = P::COLUMNS, ACROSS = (P::N + 8 * C - 1) / (8 * C);
-    int warp = threadIdx.x / 32, lane = threadIdx.x % 32, sharer = warp % P::SHARERS;
-    int blocks = ((m + 8 * R - 1) / (8 * R) * ACROSS * P::SHARERS + 7) / 8;
-    int part = parts > 1 ? block / blocks : 0;
-    int tile = (block - part * blocks) * (8 / P::SHARERS) + warp / P::SHARERS;
-    int top = tile / ACROSS * 8 * R, left = tile % ACROSS * 8 * C;
-    int span = parts > 1 ? ((depth + 15) / 16 + parts - 1) / parts * 16 : depth;
-    int end = top < m ? min(depth, (part + 1) * span) : 0;
+template <class P> DEVICE float finish(Arguments in, float value, unsigned key, unsigned index) {
+    if (P::IS_RELU) value = relu(value);
+    return P::DROPS ? dropped(value, key, index, in.drop_below, in.scale) : value;
+}
 
-    float sums[R][C][2] = {};
-    constexpr int STRIDE = 16 * P::SHARERS;
-    for (int k = part * span + 16 * sharer; k < end; k += STRIDE * P::AHEAD) {
-        float a[P::AHEAD][R][4], b[P::AHEAD][C][4];  // all in flight together
-        UNROLL for (int u = 0; u < P::AHEAD; u++) {
-            fetch<typename P::A>(a[u], in, top, m, k + u * STRIDE, end);
-            fetch<typename P::B>(b[u], in, left, P::N, k + u * STRIDE, end);
-        }
-        UNROLL for (int u = 0; u < P::AHEAD; u++) accumulate(sums, a[u], b[u]);
-    }
+// With `parts` above 1, that many blocks divide a tile's sum, and each writes a c of its own.
+template <class P> DEVICE void product(Arguments in, float* c, int m, int depth, int parts, int block) {
+    constexpr int R = P::ROWS, C = P::COLUMNS, HEIGHT = 8 * R * P::DOWN, WIDTH = 8 * C * P::ACROSS;
+    constexpr int STEPS = 16 * P::SHARERS * P::TURNS, TILES_ACROSS = (P::N + WIDTH - 1) / WIDTH;
+    using A = Stage<typename P::A, HEIGHT, STEPS, R>;
+    using B = Stage<typename P::B, WIDTH, STEPS, C>;
+    extern __shared__ __align__(16) float shared[];
 
-    // The sharers hand their sums to the first of them, as many rows at a time as fit.
-    UNROLL for (int i = 0; i < R && P::SHARERS > 1; i += P::ROWS_SHARED) {
-        constexpr int COUNT = P::ROWS_SHARED * C * 2;
-        float* own = &sums[i][0][0];
-        if (i) __syncthreads();
-        if (sharer) UNROLL for (int v = 0; v < COUNT; v++) shared[(warp * COUNT + v) * 32 + lane] = own[v];
+    int warp = threadIdx.x / 32, lane = threadIdx.x % 32, sharer = warp / (P::DOWN * P::ACROSS);
+    int warp_top = warp % P::DOWN * 8 * R, warp_left = warp / P::DOWN % P::ACROSS * 8 * C;
+    int part = block % parts, tile = block / parts;
+    int top = tile / TILES_ACROSS * HEIGHT, left = tile % TILES_ACROSS * WIDTH;
+    int span = ((depth + STEPS - 1) / STEPS + parts - 1) / parts * STEPS;
+    int start = part * span, end = min(depth, start + span);
+
+    auto request = [&](int k, int slot) {
+        float* stage = shared + slot * (A::SIZE + B::SIZE);
+        if (k < end) A::fill(stage, in, top, m, k, end), B::fill(stage + A::SIZE, in, left, P::N, k, end);
+        end_group_of_copies();
+    };
+    await_earlier_kernels();
+    _Pragma("unroll 1") for (int slot = 0; slot < P::STAGES - 1; slot++) request(start + slot * STEPS, slot);
+
+    // At the end each thread finishes V columns of some rows. What that needs is fetched early.
+    constexpr int V = P::PACK, PITCH = WIDTH + 4;
+    int own_column = threadIdx.x % (WIDTH / V) * V, column = left + own_column;
+    Pack<V> bias = load<V>(in.bias + column, P::HAS_BIAS && column < P::N);
+    unsigned key = P::DROPS ? *in.key : 0;
+
+    float sums[R / 2][C][4] = {};
+    _Pragma("unroll 1") for (int k = start, slot = 0; k < end; k += STEPS) {
+        await_all_groups_but<P::STAGES - 2>();
         __syncthreads();
-        if (!sharer)
-            UNROLL for (int other = 1; other < P::SHARERS; other++)
-                UNROLL for (int v = 0; v < COUNT; v++)
-                    own[v] += shared[((warp + other) * COUNT + v) * 32 + lane];
-    }
-    if (sharer) return;
+        request(k + (P::STAGES - 1) * STEPS, (slot ? slot : P::STAGES) - 1);
+        const float* stage = shared + slot * (A::SIZE + B::SIZE);
+        slot = slot + 1 == P::STAGES ? 0 : slot + 1;
 
-    constexpr int RUN = C < 4 ? C : 4, V = P::PACK < RUN ? P::PACK : RUN;
+        // Tensor cores round towards zero, so long sums are kept outside them.
+        float recent[R / 2][C][4] = {};
+        UNROLL for (int turn = 0; turn < P::TURNS; turn++) {
+            float a[R][4], b[C][4];
+            A::read(a, stage, warp_top, 16 * (sharer * P::TURNS + turn), in.scale);
+            B::read(b, stage + A::SIZE, warp_left, 16 * (sharer * P::TURNS + turn), in.scale);
+            accumulate(recent, a, b);
+        }
+        UNROLL for (int n = 0; n < R * C * 2; n++) (&sums[0][0][0])[n] += (&recent[0][0][0])[n];
+    }
+
+    // Through shared memory again, to add up the sharers and to store whole lines.
+    __syncthreads();
+    constexpr int RUN = C < 4 ? C : 4;
     UNROLL for (int i = 0; i < R; i++)
-        UNROLL for (int j = 0; j < C; j += V)
+        UNROLL for (int j = 0; j < C; j += RUN)
             UNROLL for (int half = 0; half < 2; half++) {
-                int row = top + line_of<R>(lane / 4, i);
-                int column = left + line_of<C>(lane % 4 * 2 + half, j);
-                if (row >= m || column >= P::N) continue;
-                Pack<V> pack;
-                UNROLL for (int v = 0; v < V; v++) {
-                    float sum = sums[i][j + v][half];
-                    pack.at[v] = parts > 1 ? sum : P::finish(in, sum, row * P::N + column + v, column + v);
-                }
-                store(c + (part * m + row) * P::N + column, pack);
+                Pack<RUN> pack;
+                UNROLL for (int v = 0; v < RUN; v++) pack.at[v] = sums[i / 2][j + v][i % 2 * 2 + half];
+                int row = sharer * HEIGHT + warp_top + line_of<R>(lane / 4, i);
+                store(shared + row * PITCH + warp_left + line_of<C>(lane % 4 * 2 + half, j), pack);
             }
+    __syncthreads();
+    if (column >= P::N) return;
+    for (int i = threadIdx.x / (WIDTH / V); i < HEIGHT && top + i < m; i += 256 / (WIDTH / V)) {
+        Pack<V> total = {};
+        UNROLL for (int s = 0; s < P::SHARERS; s++) {
+            Pack<V> pack = load<V>(shared + (s * HEIGHT + i) * PITCH + own_column);
+            UNROLL for (int v = 0; v < V; v++) total.at[v] += pack.at[v];
+        }
+        int index = (top + i) * P::N + column;
+        if (parts == 1)
+            UNROLL for (int v = 0; v < V; v++)
+                total.at[v] = finish<P>(in, total.at[v] + bias.at[v], key, index + v);
+        store(c + part * m * P::N + index, total);
+    }
 }
 
 // Adds the parts of c in a fixed order. A warp's lanes take 32 elements, and the warps the parts.
 template <class P>
-DEVICE void add_parts(const Arguments& in, float* c, const float* source, int size, int parts) {
-    __shared__ float shared[8][32];
+DEVICE void add_parts(Arguments in, float* c, const float* source, int size, int parts) {
+    __shared__ float sums[8][32];
+    await_earlier_kernels();
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32, i = blockIdx.x * 32 + lane;
-    float sum = 0;
-    _Pragma("unroll 4") for (int part = warp; part < parts && i < size; part += 8) sum += source[part * size + i];
-    shared[warp][lane] = sum;
+    float sum = P::HAS_BIAS && warp == 0 ? in.bias[i % P::N] : 0;
+    unsigned key = P::DROPS ? *in.key : 0;
+    for (int first = warp; first < parts && i < size; first += 64) {
+        float values[8];
+        UNROLL for (int n = 0; n < 8; n++)
+            values[n] = first + 8 * n < parts ? source[(first + 8 * n) * size + i] : 0;
+        UNROLL for (int n = 0; n < 8; n++) sum += values[n];
+    }
+    sums[warp][lane] = sum;
     __syncthreads();
     if (warp || i >= size) return;
-    UNROLL for (int other = 1; other < 8; other++) sum += shared[other][lane];
-    c[i] = P::finish(in, sum, i, i % P::N);
+    UNROLL for (int other = 1; other < 8; other++) sum += sums[other][lane];
+    c[i] = finish<P>(in, sum, key, i);
 }

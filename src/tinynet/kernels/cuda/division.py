@@ -1,0 +1,115 @@
+"""How a matrix product is divided among blocks and warps. See `product.cuh` for the terms."""
+
+import functools
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from tinynet import backend
+
+WARPS = 8
+
+
+class Layout(NamedTuple):
+    """What an operand's room in shared memory depends on."""
+
+    along_steps: bool
+    is_gated: bool
+
+
+class Problem(NamedTuple):
+    m: int
+    n: int
+    depth: int
+    a: Layout
+    b: Layout
+
+
+class Division(NamedTuple):
+    rows: int  # a warp's part of the tile is 8 * rows x 8 * columns
+    columns: int
+    down: int
+    across: int
+    turns: int
+    stages: int = 2
+    parts: int = 1
+
+    @property
+    def sharers(self) -> int:
+        return WARPS // (self.down * self.across)
+
+    @property
+    def height(self) -> int:
+        return 8 * self.rows * self.down
+
+    @property
+    def width(self) -> int:
+        return 8 * self.columns * self.across
+
+    @property
+    def steps(self) -> int:
+        return 16 * self.sharers * self.turns
+
+    def blocks(self, m: int, n: int) -> int:
+        return math.ceil(m / self.height) * math.ceil(n / self.width) * self.parts
+
+    def plane(self, along_steps: bool, is_a: bool) -> tuple[int, int]:
+        """The pitch and the size of an operand's stage, with gaps against bank conflicts."""
+        lines, run = (self.height, min(self.rows, 4)) if is_a else (self.width, min(self.columns, 4))
+        pitch = self.steps + (16 // run - self.steps) % (32 // run)
+        return pitch, lines * pitch if along_steps else self.steps * (lines + 2)
+
+    def stage_bytes(self, a: Any, b: Any) -> int:
+        sides = ((a, True), (b, False))
+        return 4 * sum(self.plane(x.along_steps, is_a)[1] * (1 + x.is_gated) for x, is_a in sides)
+
+    def shared_bytes(self, a: Any, b: Any) -> int:
+        sums = 4 * self.sharers * self.height * (self.width + 4)
+        return max(sums, self.stages * self.stage_bytes(a, b))
+
+
+@functools.cache
+def device_limits() -> tuple[int, int]:
+    """The number of multiprocessors, and the shared memory that a block may have."""
+    attributes = backend.xp.cuda.Device().attributes
+    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
+
+
+def divisions(problem: Problem) -> list[Division]:
+    (m, n, depth, a, b), (processors, room), found = problem, device_limits(), []
+    tiles = [(2, 1), (2, 2), (4, 1), (4, 2), (2, 4), (4, 4), (4, 8)]
+    for tile, down, across, turns in itertools.product(tiles, (1, 2, 4, 8), (1, 2, 4), (1, 2)):
+        if down * across > WARPS:
+            continue
+        shape = Division(*tile, down, across, turns)
+        is_wasteful = (
+            shape.width >= 2 * max(n, 8)
+            or shape.height >= 2 * max(m, 16)
+            or shape.steps >= 2 * max(depth, 16)
+        )
+        if (is_wasteful and (tile, turns) != (tiles[0], 1)) or shape.shared_bytes(a, b) > room:
+            continue
+        rounds = math.ceil(depth / shape.steps)
+        for parts in {max(1, waves * processors // shape.blocks(m, n)) for waves in (0, 1, 2)}:
+            each = math.ceil(rounds / parts)
+            blocks = math.ceil(shape.blocks(m, n) * parts / processors)
+            # Where blocks queue for a multiprocessor, they hide each other's waiting.
+            most = min(room // 2 // shape.stage_bytes(a, b), 3 if blocks > 2 else 8)
+            stages = max(2, min(each + 1, most))
+            found.append(shape._replace(stages=stages, parts=math.ceil(rounds / each)))
+    return sorted(set(found))
+
+
+def cycles(division: Division, problem: Problem) -> float:
+    """A rough model. The choice must depend on the shapes alone, never on a timing."""
+    (m, n, depth, a, b), d = problem, division
+    rounds = math.ceil(depth / d.steps / d.parts)
+    blocks = math.ceil(d.blocks(m, n) / device_limits()[0])  # for each multiprocessor
+    multiplying = 8 * d.turns * 6 * d.rows * d.columns
+    copying = d.stage_bytes(a, b) / 40
+    return blocks * (rounds * (multiplying + copying + 60) + 400) + (d.parts > 1) * 2500
+
+
+@functools.lru_cache(4096)
+def divide(problem: Problem) -> Division:
+    return min(divisions(problem), key=lambda division: cycles(division, problem))
