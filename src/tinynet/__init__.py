@@ -15,6 +15,7 @@ from tinynet import (
     plots,
     preprocessing,
     regularizers,
+    saving,
     utils,
 )
 from tinynet.autodiff import Tensor, grad, gradients, no_grad, op

@@ -7,8 +7,15 @@ from typing import Any
 import numpy as np
 
 from tinynet import seeds
-from tinynet.layers.layer import name_counts
+from tinynet.layers.layer import name_counts, saving
 from tinynet.preprocessing.sequence import pad_sequences as pad_sequences
+
+
+def __getattr__(name: str) -> Any:
+    """Keras has these here as well as in `saving`, which is built on this module."""
+    if name in ("custom_object_scope", "get_custom_objects", "register_keras_serializable"):
+        return getattr(saving("registry"), name)
+    raise AttributeError(f"module 'tinynet.utils' has no attribute {name!r}")
 
 
 def set_random_seed(seed: int) -> None:

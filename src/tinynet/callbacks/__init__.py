@@ -1,4 +1,5 @@
 """Hooks into training."""
 
 from tinynet.callbacks.callback import Callback, History, LambdaCallback, Logs
+from tinynet.callbacks.checkpoints import BackupAndRestore, ModelCheckpoint
 from tinynet.callbacks.monitors import EarlyStopping, LearningRateScheduler, ReduceLROnPlateau

@@ -34,6 +34,9 @@ class Callback:
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         self.on_batch_end(batch, logs)
 
+    def overrides(self, hook: str) -> bool:
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(Callback, hook)
+
 
 class Resumer(Callback):
     """A callback that can take up an interrupted run. It hears of everything after the others."""
@@ -87,11 +90,7 @@ class CallbackList:
 
     def define(self, *hooks: str) -> bool:
         """Whether any callback has its own version of one of these."""
-        return any(
-            getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
-            for callback in self.callbacks
-            for hook in hooks
-        )
+        return any(callback.overrides(hook) for callback in self.callbacks for hook in hooks)
 
     def resume(self, initial_epoch: int, run: Any) -> int:
         *others, last = self.callbacks

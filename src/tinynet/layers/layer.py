@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tinynet import initializers, nests, regularizers
 from tinynet.arguments import refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, cast
-from tinynet.layers.symbolic import Call, Symbol, wire
+from tinynet.layers.symbolic import Call, Symbol, overseer, wire
 
 name_counts: collections.Counter[str] = collections.Counter()
 # The `training` of the enclosing layer, for the layers that it calls without passing it on.
@@ -163,7 +164,9 @@ class Layer:
         if None in shape:
             raise ValueError(f"Its weight {name!r} would have an unknown length: {shape}.")
         initializer = initializers.get("glorot_uniform" if initializer is None else initializer)
-        values = np.asarray(initializer(shape, dtype="float32"), np.float32)
+        budget = overseer.get()
+        values = budget.blank_weight(shape) if budget else initializer(shape, dtype="float32")
+        values = np.asarray(values, np.float32)
         weight = Variable(values, trainable, name, regularizers.get(regularizer))
         weight.trainable = trainable and self.trainable
         # Keras lists a layer's parameters before its statistics.
@@ -230,8 +233,21 @@ class Layer:
         for weight, value in zip(self.weights, values):
             weight.assign(value)
 
+    def get_config(self) -> dict[str, Any]:
+        """The arguments from which `from_config` makes an equal layer."""
+        return saving("objects").layer_config(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**saving("objects").decode(config))
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"
+
+
+def saving(module: str) -> Any:
+    """Saving is built on layers, so they reach it only when they are asked to."""
+    return import_module(f"tinynet.saving.{module}")
 
 
 def marking_built(build: Callable[..., None]) -> Any:

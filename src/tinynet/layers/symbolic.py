@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from tinynet import backend, nests, ops
 # Lengths to try in place of an unknown one. Long ones are for windows that need them.
 TRIAL_LENGTHS = ((32, 64), (240, 480))
 
+# While a file is being loaded, what limits the cost of building its model.
+overseer: ContextVar[Any] = ContextVar("overseer", default=None)
 _serials = itertools.count()
 
 
@@ -85,16 +88,20 @@ def arithmetic(kind: str, *operands: Any) -> Symbol:
     return Arithmetic(kind)(*(x if isinstance(x, Symbol) else float(x) for x in operands))
 
 
-def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any], rows: int = 1) -> Any:
+def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """Call a built layer on symbols. Running blank examples through it gives the shapes, so that
     no layer has to work them out a second time."""
-    call = Call(args, named, blank_outputs(layer, args, named, rows))
+    call = Call(args, named, blank_outputs(layer, args, named))
     layer.first_call = layer.first_call or call
     return call.outputs(layer)
 
 
-def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any], rows: int) -> Any:
+def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     symbols = [x for x in nests.flatten((args, named)) if isinstance(x, Symbol)]
+    rows = 1
+    if budget := overseer.get():
+        budget.check(symbols)
+        rows = budget.rows_for(layer)
 
     def run(length: int) -> Any:
         def blank(x: Any) -> Any:
@@ -117,4 +124,7 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any], rows
         (None, *(m if m == n else None for m, n in zip(a.shape[1:], b.shape[1:])))
         for a, b in zip(nests.flatten(short), nests.flatten(long))
     ]
-    return nests.pack(map(Symbol, shapes), short)
+    outputs = list(map(Symbol, shapes))
+    if budget:
+        budget.check(outputs)
+    return nests.pack(outputs, short)

@@ -2,3 +2,4 @@
 
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
+from tinynet.saving import clone_model, load_model, model_from_json, save_model

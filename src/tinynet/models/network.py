@@ -1,12 +1,14 @@
 """A layer made of layers: its wiring, its summary and its files."""
 
+import json
+import os
 from collections.abc import Callable
 from typing import Any
 
 from tinynet import nests
 from tinynet.arguments import refuse_unsupported
 from tinynet.layers.arithmetic import Arithmetic
-from tinynet.layers.layer import Layer, shapes_of, unique_name
+from tinynet.layers.layer import Layer, saving, shapes_of, unique_name
 from tinynet.layers.symbolic import Symbol
 from tinynet.models.graph import Graph, conform, in_order, names_of
 from tinynet.models.summary import summary_table
@@ -108,3 +110,25 @@ class Network(Layer):
     def summary(self, *, print_fn: Callable[[str], Any] | None = None, **others: Any) -> None:
         refuse_unsupported("summary", **others)
         (print_fn or print)(summary_table(self, zip(self.layers, self.layer_shapes())))
+
+    def get_config(self) -> dict[str, Any]:
+        return saving("architecture").model_config(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return saving("architecture").model_from_config(cls, config)
+
+    def to_json(self, **options: Any) -> str:
+        return json.dumps(saving("architecture").describe(self), **options)
+
+    def save(
+        self, filepath: str | os.PathLike[str], overwrite: bool = True, **options: Any
+    ) -> None:
+        """Write the whole model to a `.keras` or `.h5` file."""
+        saving("formats").save_model(self, filepath, overwrite, **options)
+
+    def save_weights(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+        saving("formats").save_weights(self, filepath, overwrite)
+
+    def load_weights(self, filepath: str | os.PathLike[str], **options: Any) -> None:
+        saving("formats").load_weights(self, filepath, **options)

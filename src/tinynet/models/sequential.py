@@ -22,28 +22,29 @@ class Sequential(Model):
     ) -> None:
         super().__init__(name=name)
         self._layers: list[Layer] = []
-        for layer in layers or ():
-            self.add(layer)
+        self._extend(layers or ())
         if not trainable:
             self.trainable = False
 
-    def add(self, layer: Any) -> None:
-        is_first = not (self._layers or self.graph)
-        if isinstance(layer, Symbol) and isinstance(layer.layer, InputLayer):
-            layer = layer.layer
-        if isinstance(layer, InputLayer):
-            if not is_first:
+    def add(self, layer: Layer | Symbol) -> None:
+        self._extend([layer])
+
+    def _extend(self, layers: Sequence[Any]) -> None:
+        added = list(layers)
+        inputs, outputs = (self.input, self.output) if self.graph else (None, None)
+        if added and not (self._layers or self.graph):
+            inputs = outputs = declared_input(added[0])
+            if isinstance(added[0], Symbol | InputLayer):
+                del added[0]
+        for layer in added:
+            if isinstance(layer, Symbol | InputLayer):
                 raise ValueError("An Input can only come first in a Sequential model.")
-            return self._wire(layer.output, layer.output)
-        if not isinstance(layer, Layer):
-            raise TypeError(f"Add a layer, such as layers.Dense(10), not {layer!r}.")
-        if is_first and layer.declared_shape is not None:
-            self.add(Input(layer.declared_shape))
-        elif is_first and isinstance(layer, Model) and layer.graph and len(layer.inputs) == 1:
-            self.add(Input(layer.inputs[0].shape[1:]))
-        if self.graph:
-            self._wire(self.input, layer(self.output))
-        self._layers.append(layer)
+            if not isinstance(layer, Layer):
+                raise TypeError(f"Add a layer, such as layers.Dense(10), not {layer!r}.")
+            outputs = outputs and layer(outputs)
+        if inputs:
+            self._wire(inputs, outputs)
+        self._layers += added
 
     def pop(self) -> Layer:
         """Remove the last layer, and return it."""
@@ -72,3 +73,13 @@ class Sequential(Model):
 
     def sublayers(self) -> list[Layer]:
         return list(self._layers)
+
+
+def declared_input(first: Any) -> Symbol | None:
+    """The model's input, if what comes first in it tells the shape."""
+    if isinstance(first, Symbol | InputLayer):
+        return first if isinstance(first, Symbol) else first.output
+    if isinstance(first, Model) and first.graph and len(first.inputs) == 1:
+        return Input(first.inputs[0].shape[1:])
+    shape = getattr(first, "declared_shape", None)
+    return None if shape is None else Input(shape)

@@ -1,0 +1,179 @@
+"""A model's layers and wiring as Keras's JSON, and back."""
+
+import inspect
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from tinynet import nests
+from tinynet.layers.input import InputLayer
+from tinynet.layers.layer import Layer, symbols_for
+from tinynet.layers.symbolic import Symbol
+from tinynet.models.graph import Graph
+from tinynet.models.model import Model
+from tinynet.models.network import Network
+from tinynet.models.sequential import Sequential
+from tinynet.saving.objects import Json, decode, encode, is_ours, layer_config
+from tinynet.saving.registry import custom_object_scope
+
+TENSOR = "__keras_tensor__"
+
+
+def describe(model: Network) -> Json:
+    """The whole of a file's description of a model, less how it was compiled."""
+    shape = model.input_shape if model.graph else model.build_shape
+    is_wired = model.graph and not isinstance(model, Sequential)
+    return encode(model) | {"build_config": {"input_shape": None if is_wired else encode(shape)}}
+
+
+def rebuild(spec: Json) -> Model:
+    model = decode(spec)
+    if not isinstance(model, Model):
+        raise ValueError(f"It describes a {type(model).__name__}, not a model.")
+    build_config = spec.get("build_config") or {}
+    shapes = [*build_config.get("shapes_dict", {}).values(), build_config.get("input_shape")]
+    if shapes[0] and not model.graph:
+        model.infer(symbols_for(decode(shapes[0])))
+    return model
+
+
+def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Model:
+    """The model that `to_json` describes, with new weights."""
+    with custom_object_scope(custom_objects):
+        return rebuild(json.loads(json_string))
+
+
+def clone_model(model: Model) -> Model:
+    """An equal model with new layers and new weights."""
+    own = [type(layer) for layer in model.walk() if not is_ours(type(layer))]
+    own += [
+        f for x in model.walk() if callable(f := getattr(x, "activation", 0)) and not is_ours(f)
+    ]
+    return model_from_json(model.to_json(), {thing.__name__: thing for thing in own})
+
+
+def model_config(model: Network) -> dict[str, Json]:
+    """What `Model.get_config` gives."""
+    config = layer_config(model)
+    if not is_ours(type(model).__init__):
+        return config
+    if isinstance(model, Sequential):
+        start = [model.input.layer] if model.graph and isinstance(model.input, Symbol) else []
+        return config | {"layers": encode([*start, *model.layers])}
+    if model.graph:
+        del config["dtype"]
+        return config | graph_config(model.graph)
+    return config
+
+
+def graph_config(graph: Graph) -> dict[str, Json]:
+    # A symbol's place is its layer's name, which call of that layer it is, and which output.
+    calls = defaultdict(list)
+    for call in sorted(graph.calls, key=lambda call: call.serial):
+        calls[graph.calls[call]].append(call)
+    cuts = {  # inputs that were taken from the middle of another model
+        x.key: InputLayer(x.shape[1:], name=f"{x.name}_input_{i}")
+        for i, x in enumerate(nests.flatten(graph.inputs))
+        if not isinstance(x.layer, InputLayer)
+    }
+
+    def place(x: Symbol) -> list[Any]:
+        if x.key in cuts or isinstance(x.layer, InputLayer):
+            return [cuts.get(x.key, x.layer).name, 0, 0]
+        return [x.name, calls[x.layer].index(x.call), x.index]
+
+    def argument(x: Any) -> Json:
+        if not isinstance(x, Symbol):
+            return encode(x)
+        config = {"shape": list(x.shape), "dtype": x.dtype, "keras_history": place(x)}
+        return {"class_name": TENSOR, "config": config}
+
+    def end(x: Symbol) -> list[Any]:
+        name, number, index = place(x)
+        return [name, number + (x.key not in cuts and is_functional(x.layer)), index]
+
+    layers = []
+    for layer in [*cuts.values(), *graph.layers]:
+        nodes = [{"args": c.args, "kwargs": c.named} for c in calls[layer] if c.args]
+        layers.append(spec := encode(layer))
+        spec |= {"name": layer.name, "inbound_nodes": nests.apply(argument, nodes)}
+    ends = {"input_layers": graph.inputs, "output_layers": graph.outputs}
+    return {"layers": layers, **nests.apply(end, ends)}
+
+
+def is_functional(layer: Layer) -> bool:
+    """Among a model's ends, Keras counts a functional model's own wiring as its first call."""
+    return isinstance(layer, Network) and bool(layer.graph) and not isinstance(layer, Sequential)
+
+
+def model_from_config(kind: Any, config: Mapping[str, Json]) -> Any:
+    """What `Model.from_config` does."""
+    if "layers" not in config:
+        return kind(**config)
+    if issubclass(kind, Sequential):
+        model = kind(decode(config["layers"]), name=config.get("name"))
+    else:
+        model = kind(*wire_up(config), name=config.get("name"))
+    model._trainable = bool(config.get("trainable", True))  # each layer has said for itself
+    return model
+
+
+def wire_up(config: Mapping[str, Json]) -> tuple[Any, Any]:
+    """Call the layers as the config says. Returns the model's inputs and outputs."""
+    layers = {spec["name"]: decode(spec) for spec in config["layers"]}
+    results = {
+        name: [[x.output]] if isinstance(x, InputLayer) else [] for name, x in layers.items()
+    }
+    nodes = {spec["name"]: spec["inbound_nodes"][::-1] for spec in config["layers"]}
+    blocked = defaultdict(list)  # the layers that wait for each layer's next call
+
+    def argument(spec: Json) -> Any:
+        if isinstance(spec, list):
+            return [argument(each) for each in spec]
+        if isinstance(spec, dict) and spec.get("class_name") == TENSOR:
+            name, number, index = spec["config"]["keras_history"]
+            if number >= len(results[name]):
+                raise NotYet(name)
+            return results[name][number][index]
+        if isinstance(spec, dict) and "class_name" not in spec:
+            return {key: argument(each) for key, each in spec.items()}
+        return decode(spec)
+
+    ready = list(layers)[::-1]
+    while ready:
+        name = ready.pop()
+        while nodes[name]:
+            try:
+                node = argument(nodes[name][-1])
+            except NotYet as source:
+                blocked[source.args[0]].append(name)
+                break
+            # Keras writes out the defaults of a layer's call too, and overrides them in training.
+            named = {key: value for key, value in node["kwargs"].items() if value is not None}
+            if named.get("training") == default_training(layers[name]):
+                named.pop("training", None)
+            results[name].append(nests.flatten(layers[name](*node["args"], **named)))
+            nodes[name].pop()
+            ready += blocked.pop(name, [])
+    if any(nodes.values()):
+        raise ValueError("Its layers wait for each other in a circle.")
+
+    def end(spec: Json) -> Any:
+        if isinstance(spec, dict):
+            return {key: end(each) for key, each in spec.items()}
+        if not isinstance(spec[0], str):
+            return [end(each) for each in spec]
+        name, number, index = spec
+        return results[name][number - is_functional(layers[name])][index]
+
+    return end(config["input_layers"]), end(config["output_layers"])
+
+
+def default_training(layer: Layer) -> Any:
+    parameter = inspect.signature(layer.call).parameters.get("training")
+    return parameter and parameter.default
+
+
+class NotYet(Exception):
+    """A call needs the result of one that has not been made."""

@@ -1,0 +1,151 @@
+"""A run of `fit` between two epochs, as a file."""
+
+import json
+import random
+import zlib
+from typing import Any
+
+import numpy as np
+
+from tinynet import nests
+from tinynet.autodiff import Tensor
+from tinynet.callbacks.callback import Callback
+from tinynet.models.model import Model
+from tinynet.saving import layout
+from tinynet.saving.containers import Hdf5, Where, hdf5_bytes, read_zip, refusing, write_zip
+from tinynet.saving.formats import FORMAT, refuse_broken
+from tinynet.saving.objects import Json, encode, is_ours
+from tinynet.utils import Scaled
+
+STATE, ARRAYS = "state.json", "arrays.h5"
+PLAIN = bool | int | float | str | None
+VOLATILE = ("name", "iterations", "learning_rate", "build_shape", "stop_training", "shuffle_seed")
+
+
+def identity(
+    model: Any, initial_epoch: int, run: Any, callbacks: list[Callback]
+) -> dict[str, Json]:
+    """What must be the same for one run to take up another. Seeds need not: they are restored."""
+    data, held_out, batch_size, shuffle = run
+    found = {
+        "layers": [[settings(x), [w.shape for w in x.own_weights]] for x in model.walk()],
+        "wiring": model.graph and [[x.shape for x in c.inputs()] for c in model.graph.calls],
+        "trainable weights": [weight.trainable for weight in model.weights],
+        "optimizer": settings([model.optimizer, model.optimizer.first_settings]),
+        "loss or metrics": settings(model.compiled_with),
+        "training data": nests.apply(checksum, data),
+        "validation data": held_out and nests.apply(checksum, held_out),
+        "batch size, shuffling or first epoch": [batch_size or 32, shuffle, initial_epoch],
+        "callbacks": [type(callback).__name__ for callback in callbacks],
+        "metadata": model.metadata,
+    }
+    return json.loads(json.dumps(encode(found)))
+
+
+def settings(thing: Any) -> Json:
+    """Of a user's object only the class counts, since its attributes may be state."""
+    if isinstance(thing, list | tuple | dict):
+        return nests.apply(settings, thing)
+    if isinstance(thing, PLAIN | np.generic):
+        return thing
+    if hasattr(thing, "__name__") or not is_ours(type(thing)):
+        return getattr(thing, "__name__", type(thing).__name__)
+    if isinstance(thing, Model):
+        return type(thing).__name__
+    return {"class": type(thing).__name__} | {
+        name: settings(value)
+        for name, value in vars(thing).items()
+        if (isinstance(value, PLAIN | tuple) or callable(value))
+        and not (name in VOLATILE or name.startswith("_") or name.endswith("initializer"))
+    }
+
+
+def checksum(array: Scaled) -> str:
+    values, total = array.values, 0
+    step = max(1, (1 << 22) // values[0].nbytes)
+    for start in range(0, len(values), step):
+        total = zlib.crc32(np.ascontiguousarray(values[start : start + step]).data, total)
+    return f"{values.shape} {values.dtype} / {float(array.divisor)}: {total}"
+
+
+def write(path: Where, model: Any, callbacks: list[Callback], header: dict[str, Json]) -> None:
+    refuse_broken(model, path)
+    optimizer, arrays = model.optimizer, Hdf5()
+    state = {
+        "weights": model.get_weights(),
+        "slots": [[np.asarray(x) for x in optimizer.state.get(w, [])] for w in model.weights],
+        "iterations": optimizer.iterations,
+        "rate": None if callable(optimizer.rate_or_schedule) else optimizer.rate_or_schedule,
+        "stop_training": model.stop_training,
+        "counters": layout.counters_of(model),
+        "callbacks": [remembered(callback) for callback in callbacks],
+        "generators": (random.getstate(), np.random.get_state()),  # noqa: NPY002
+    }
+    members = {STATE: {"format": FORMAT, **header, "state": pack(state, arrays.arrays)}}
+    write_zip(path, members | {ARRAYS: hdf5_bytes(arrays)})
+
+
+def read(path: Where) -> dict[str, Any]:
+    with refusing(path):
+        members = read_zip(path, [STATE, ARRAYS])
+        if members[STATE]["format"] != FORMAT:
+            raise ValueError("Another version of tinynet wrote it.")
+        saved = {key: members[STATE][key] for key in ("identity", "first_step", "epochs_done")}
+        return saved | {"state": unpack(members[STATE]["state"], members[ARRAYS].arrays)}
+
+
+def restore(model: Any, callbacks: list[Callback], state: dict[str, Any]) -> None:
+    model.set_weights(state["weights"])
+    layout.restore_counters(model, state["counters"])
+    optimizer = model.optimizer
+    for weight, values in zip(model.weights, state["slots"]):
+        optimizer.build([weight] if values else [])
+        for slot, value in zip(optimizer.state.get(weight, []), values):
+            slot.assign(value)
+    optimizer.iterations, model.stop_training = state["iterations"], state["stop_training"]
+    if state["rate"] is not None:
+        optimizer.learning_rate = state["rate"]
+    for callback, attributes in zip(callbacks, state["callbacks"]):
+        for name, value in attributes.items():
+            present = getattr(callback, name, None)
+            if isinstance(present, list | dict) and type(present) is type(value):
+                present.clear()  # in place, since others may hold it too
+                present.extend(value) if isinstance(present, list) else present.update(value)
+            else:
+                setattr(callback, name, value)
+    random.setstate(state["generators"][0])
+    np.random.set_state(state["generators"][1])  # noqa: NPY002
+
+
+def remembered(callback: Callback) -> dict[str, Any]:
+    names = vars(callback) if callback.remembered is None else callback.remembered
+    values = {name: getattr(callback, name) for name in names if name not in ("model", "params")}
+    return {
+        name: value for name, value in values.items() if all(map(is_data, nests.flatten(value)))
+    }
+
+
+def is_data(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray | np.generic | Tensor) and value.dtype.kind in "biuf"
+    return is_array or isinstance(value, PLAIN)
+
+
+def pack(value: Any, arrays: dict[str, np.ndarray]) -> Json:
+    """JSON that keeps tuples, the keys of dicts and arrays as they are."""
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        arrays[name := str(len(arrays))] = np.asarray(value)
+        return {"array": name}
+    if isinstance(value, dict):
+        return {"dict": [pack(list(item), arrays) for item in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": pack(list(value), arrays)}
+    return [pack(each, arrays) for each in value] if isinstance(value, list) else value
+
+
+def unpack(value: Json, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, dict):
+        ((kind, content),) = value.items()
+        if kind == "array":
+            return arrays[content][()]
+        return {"dict": dict, "tuple": tuple}[kind](unpack(content, arrays))
+    return [unpack(each, arrays) for each in value] if isinstance(value, list) else value

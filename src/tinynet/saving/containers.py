@@ -1,0 +1,169 @@
+"""Zip and HDF5 files, read whole into memory, with no trust in what they say of themselves."""
+
+import io
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tinynet.files import atomic
+
+Where = str | os.PathLike[str]
+
+MIB = 1 << 20
+UNPACKED_ALWAYS, UNPACKED_RATIO = 256 * MIB, 10  # a zip may unpack to the larger of these
+JSON_ALWAYS = 8 * MIB  # and a JSON member to the larger of this and the zip's size
+MOST_OBJECTS = 100_000  # groups, arrays and chunks in an HDF5 file
+ATTRIBUTES = (
+    "model_config",
+    "training_config",
+    "tinynet",
+    "keras_version",
+    "layer_names",
+    "weight_names",
+)
+
+
+@dataclass
+class Hdf5:
+    """Arrays and attributes, by their paths."""
+
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)  # strings, and lists of them
+    groups: list[str] = field(default_factory=list)  # to make even if they stay empty
+
+
+@contextmanager
+def refusing(path: Where) -> Iterator[None]:
+    """Whatever a file's content makes go wrong becomes a ValueError that names the file."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        yield
+    except PermissionError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}. {error}") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"Cannot load {path}. It is damaged or unsupported ({cause}).") from error
+
+
+def write_zip(path: Where, members: Mapping[str, Any]) -> None:
+    """A member is bytes, or else is written as JSON."""
+    contents = {n: x if isinstance(x, bytes) else json.dumps(x) for n, x in members.items()}
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+
+
+def read_zip(path: Where, names: list[str]) -> dict[str, Any]:
+    """Those of the named members that are there: JSON parsed, and the rest as HDF5."""
+    size, members = os.path.getsize(path), {}
+    with zipfile.ZipFile(path) as archive:
+        for info in (archive.getinfo(name) for name in names if name in archive.namelist()):
+            is_json = info.filename.endswith(".json")
+            limit = (
+                max(JSON_ALWAYS, size) if is_json else max(UNPACKED_ALWAYS, UNPACKED_RATIO * size)
+            )
+            if info.file_size > limit:
+                raise ValueError(
+                    f"Its {info.filename} would unpack to {info.file_size // MIB:,} MiB; "
+                    f"the limit for a file of this size is {limit // MIB:,} MiB."
+                )
+            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(
+                    f"Its {info.filename} is compressed in a way that Keras never uses."
+                )
+            with archive.open(info) as member:
+                content = member.read(info.file_size + 1)  # reaching the end checks the CRC
+            members[info.filename] = (
+                json.loads(content) if is_json else read_hdf5(io.BytesIO(content))
+            )
+    return members
+
+
+def hdf5_bytes(content: Hdf5) -> bytes:
+    import h5py
+
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", libver="v108") as file:  # the first version with checksums
+        for name in content.groups:
+            file.require_group(name)
+        for name, array in content.arrays.items():
+            checked = (
+                {"chunks": array.shape, "fletcher32": True} if array.ndim and array.size else {}
+            )
+            file.create_dataset(name, data=array, **checked)
+        for name, value in content.attributes.items():
+            group, _, key = name.rpartition("/")
+            text = np.char.encode(np.array(value, str))  # HDF5 checks no string of varying length
+            file.require_group(group or "/").attrs[key] = text if text.size else np.zeros(0)
+    return buffer.getvalue()
+
+
+def read_hdf5(source: BinaryIO) -> Hdf5:
+    """Only plain arrays of numbers that lie in the file itself are accepted."""
+    import h5py
+
+    content, room, objects = Hdf5(), source.seek(0, os.SEEK_END), 0
+    with h5py.File(source, "r") as file:
+        waiting, met = [("", file)], {file["/"].id}
+        while waiting:
+            prefix, group = waiting.pop()
+            for key in filter(group.attrs.__contains__, ATTRIBUTES):
+                content.attributes[prefix + key] = as_text(group.attrs[key])
+            for key in group:
+                name = prefix + key
+                if not isinstance(group.get(key, getlink=True), h5py.HardLink):
+                    raise ValueError(f"{name!r} is a link, and tinynet follows none.")
+                if (item := group[key]).id in met:
+                    raise ValueError(f"{name!r} is a second link to one object.")
+                met.add(item.id)
+                if isinstance(item, h5py.Group):
+                    waiting.append((f"{name}/", item))
+                    objects += 1 + name.count("/") // 16  # so that depth has a limit too
+                else:
+                    refuse_unusual(name, item)
+                    chunks = item.chunks or item.shape
+                    objects += math.prod(-(-n // max(m, 1)) for n, m in zip(item.shape, chunks))
+                    room -= max(item.size, math.prod(chunks)) * item.dtype.itemsize
+                if room < 0:
+                    raise ValueError(
+                        f"{name!r} claims more values than the file holds: {item.shape}."
+                    )
+                if objects > MOST_OBJECTS:
+                    raise ValueError(
+                        f"It has more than {MOST_OBJECTS:,} groups, arrays and chunks."
+                    )
+                if isinstance(item, h5py.Dataset):
+                    content.arrays[name] = np.asarray(item[()])
+    return content
+
+
+def refuse_unusual(name: str, dataset: Any) -> None:
+    import h5py
+
+    if dataset.is_virtual or dataset.external:
+        raise ValueError(f"{name!r} links to values in another file, and tinynet follows no link.")
+    settings = dataset.id.get_create_plist()
+    filters = {settings.get_filter(i)[0] for i in range(settings.get_nfilters())}
+    if filters - {h5py.h5z.FILTER_FLETCHER32}:  # one could load a plugin, or unpack without end
+        raise ValueError(f"{name!r} is compressed, which Keras never does.")
+    if dataset.dtype.kind not in "biuf":
+        raise ValueError(f"{name!r} holds {dataset.dtype}, not numbers.")
+    if dataset.size and not dataset.id.get_storage_size():
+        raise ValueError(f"{name!r} claims more values than the file holds: {dataset.shape}.")
+
+
+def as_text(value: Any) -> Any:
+    if np.ndim(value):
+        return [as_text(each) for each in value]
+    return value.decode() if isinstance(value, bytes) else str(value)

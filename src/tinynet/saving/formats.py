@@ -1,0 +1,259 @@
+"""Saving and loading: `.keras`, `.weights.h5` and whole-model `.h5`."""
+
+import datetime
+import itertools
+import json
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tinynet import nests
+from tinynet.arguments import refuse_unsupported
+from tinynet.files import atomic
+from tinynet.layers.layer import Variable
+from tinynet.layers.symbolic import Symbol
+from tinynet.models.model import Model
+from tinynet.models.sequential import Sequential
+from tinynet.saving import architecture, layout, registry
+from tinynet.saving.budget import limited_to
+from tinynet.saving.containers import (
+    Hdf5,
+    Where,
+    hdf5_bytes,
+    read_hdf5,
+    read_zip,
+    refusing,
+    write_zip,
+)
+from tinynet.saving.objects import Json, decode, encode
+
+FORMAT = 1  # of tinynet's own member; raise it when an older tinynet would misread the file
+KERAS_VERSION = "3.16.0"  # whose layout the files follow
+CONFIG, WEIGHTS, EXTRAS = "config.json", "model.weights.h5", "tinynet.json"
+SUFFIXES = {False: (".keras", ".h5", ".hdf5"), True: (".weights.h5",)}  # by "weights only"
+
+
+# ---- Saving
+
+
+def save_model(
+    model: Model, filepath: Where, overwrite: bool = True, include_optimizer: bool = True
+) -> None:
+    """Write the layers, the weights and how the model is trained. The name chooses the format."""
+    refuse_to_save(model, filepath, overwrite, weights_only=False)
+    config, optimizer = architecture.describe(model), model.optimizer if include_optimizer else None
+    training = optimizer and encode({"optimizer": optimizer, **(model.compiled_with or {})})
+    extras = {"format": FORMAT, "metadata": encode(model.metadata), **layout.counters_of(model)}
+    if os.fspath(filepath).endswith(".keras"):
+        now = datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S")
+        members = {
+            "metadata.json": {"keras_version": KERAS_VERSION, "date_saved": now},
+            CONFIG: config | {"compile_config": training or {}},
+            WEIGHTS: hdf5_bytes(weights_file(model, optimizer)),
+            EXTRAS: extras,
+        }
+        return write_zip(filepath, members)
+    content = legacy_file(model, optimizer)
+    config = {key: config[key] for key in ("class_name", "config", "build_config")}
+    if isinstance(model, Sequential) and isinstance(model.input, Symbol):
+        del config["config"]["layers"][0]["module"]  # by which Keras knows to build it at once
+    content.attributes |= {"model_config": json.dumps(config), "tinynet": json.dumps(extras)}
+    if training:
+        training["optimizer_config"] = training.pop("optimizer")
+        content.attributes["training_config"] = json.dumps(training)
+    write_hdf5(filepath, content)
+
+
+def save_weights(model: Model, filepath: Where, overwrite: bool = True) -> None:
+    refuse_to_save(model, filepath, overwrite, weights_only=True)
+    has_trained = model.optimizer and model.optimizer.state
+    write_hdf5(filepath, weights_file(model, model.optimizer if has_trained else None))
+
+
+def refuse_suffix(filepath: Where, weights_only: bool) -> None:
+    if not os.fspath(filepath).endswith(SUFFIXES[weights_only]):
+        what = "weights alone" if weights_only else "a whole model"
+        endings = " or ".join(SUFFIXES[weights_only])
+        raise ValueError(f"The name of a file for {what} must end in {endings}: {filepath}")
+
+
+def refuse_to_save(model: Model, filepath: Where, overwrite: bool, weights_only: bool) -> None:
+    refuse_suffix(filepath, weights_only)
+    if not overwrite and os.path.exists(filepath):
+        raise FileExistsError(f"{filepath} exists already, and overwrite is False.")
+    if not model.built:
+        raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
+    refuse_broken(model, filepath)
+
+
+def refuse_broken(model: Model, filepath: Where) -> None:
+    for layer in model.walk():
+        for weight in layer.own_weights:
+            slots = model.optimizer.state.get(weight, []) if model.optimizer else []
+            if not all(np.isfinite(np.asarray(x)).all() for x in (weight, *slots)):
+                raise FloatingPointError(
+                    f"The weight {weight.name!r} of layer {layer.name!r}, or the optimizer's state "
+                    f"for it, is NaN or infinite, so {filepath} was not written."
+                )
+
+
+def write_hdf5(filepath: Where, content: Hdf5) -> None:
+    with atomic(filepath) as draft:
+        draft.write_bytes(hdf5_bytes(content))
+
+
+def weights_file(model: Model, optimizer: Any) -> Hdf5:
+    groups: dict[str, list[Any]] = {**layout.weight_groups(model)}
+    if optimizer:
+        groups["optimizer/vars"] = layout.optimizer_values(optimizer, model.trainable_weights)
+    arrays = {f"{path}/{i}": np.asarray(x) for path in groups for i, x in enumerate(groups[path])}
+    return Hdf5(arrays, groups=list(groups))
+
+
+def legacy_file(model: Model, optimizer: Any) -> Hdf5:
+    content = Hdf5()
+    groups: dict[str, list[Any]] = {
+        f"model_weights/{name}": weights for name, weights in layout.legacy_groups(model).items()
+    }
+    if optimizer:
+        groups["optimizer_weights"] = layout.optimizer_values(optimizer, model.trainable_weights)
+    for path, values in groups.items():
+        content.attributes[f"{path}/weight_names"] = names = list(map(str, range(len(values))))
+        content.arrays |= {f"{path}/{name}": np.asarray(x) for name, x in zip(names, values)}
+    content.attributes["model_weights/layer_names"] = [layer.name for layer in model.layers]
+    for prefix in ("", "model_weights/"):
+        content.attributes |= {f"{prefix}keras_version": KERAS_VERSION, f"{prefix}backend": "numpy"}
+    return content
+
+
+# ---- Loading
+
+
+def load_model(
+    filepath: Where,
+    custom_objects: Mapping[str, Any] | None = None,
+    compile: bool = True,
+    safe_mode: bool = True,  # there is no other mode
+) -> Model:
+    """The model in a `.keras` or `.h5` file. Your own classes come through `custom_objects`."""
+    with refusing(filepath), registry.custom_object_scope(custom_objects):
+        config, content, extras = read(filepath)
+        if config is None:
+            raise ValueError("It holds weights alone. Build the model, then call load_weights.")
+        if "is_keras_2" in config:
+            raise ValueError("Keras 2 wrote it. Build the model, then call load_weights.")
+        if extras and extras["format"] > FORMAT:
+            raise ValueError(f"A newer tinynet wrote it, in format {extras['format']}. Upgrade.")
+        with limited_to(sum(array.size for array in content.arrays.values())):
+            model = architecture.rebuild(config)
+        if extras:
+            model.metadata = dict(extras["metadata"])
+            layout.restore_counters(model, extras)
+        set_weights(model, content)
+        if compile and (training := config.get("compile_config")):
+            compile_as(model, training)
+            set_optimizer(model, content, filepath)
+        return model
+
+
+def load_weights(model: Model, filepath: Where, **others: Any) -> None:
+    """From any of the formats. Sets all of the weights, or none of them if one does not fit."""
+    refuse_unsupported("load_weights", **others)
+    if not model.built:
+        raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
+    with refusing(filepath):
+        content = read(filepath)[1]
+        set_weights(model, content)
+        if model.optimizer and model.optimizer.state:  # as in Keras, a new optimizer stays new
+            set_optimizer(model, content, filepath)
+
+
+def read(filepath: Where) -> tuple[Json, Hdf5, Json]:
+    """The model's description, its weights, and what only tinynet keeps."""
+    with open(filepath, "rb") as file:
+        start = file.read(4)
+        if start == b"\x89HDF":
+            content = read_hdf5(file)
+        elif start != b"PK\x03\x04":
+            raise ValueError("It is neither a .keras file nor an HDF5 file.")
+        else:
+            members = read_zip(filepath, [CONFIG, WEIGHTS, EXTRAS])
+            if missing := [name for name in (CONFIG, WEIGHTS) if name not in members]:
+                raise ValueError(f"It is a zip file with no {missing[0]}.")
+            return members[CONFIG], members[WEIGHTS], members.get(EXTRAS)
+    config, training, extras = (
+        json.loads(content.attributes.get(name, "null"))
+        for name in ("model_config", "training_config", "tinynet")
+    )
+    if config and content.attributes.get("keras_version", "3").startswith(("1.", "2.")):
+        config = {"is_keras_2": True}
+    elif config and training:
+        config["compile_config"] = training | {"optimizer": training["optimizer_config"]}
+    return config, content, extras
+
+
+def stored(content: Hdf5, group: str) -> list[np.ndarray]:
+    """A group's arrays, in order."""
+    names = content.attributes.get(f"{group}/weight_names")
+    if names is None:
+        names = itertools.takewhile(lambda i: f"{group}/{i}" in content.arrays, itertools.count())
+    arrays = [content.arrays[f"{group}/{name}"] for name in names]
+    if not all(np.isfinite(array.astype(np.float32, copy=False)).all() for array in arrays):
+        raise ValueError(f"Its values at {group!r} hold NaN or infinity.")
+    return arrays
+
+
+def set_weights(model: Model, content: Hdf5) -> None:
+    groups: dict[str, list[Variable]]
+    prefix = "" if "layer_names" in content.attributes else "model_weights/"
+    if (names := content.attributes.get(f"{prefix}layer_names")) is None:
+        groups = layout.weight_groups(model)
+        paths = {name.rpartition("/")[0] for name in content.arrays}
+        if spare := [p for p in sorted(paths - {*groups}) if not re.search("optimizer|metrics", p)]:
+            raise ValueError(f"It has weights at {spare[0]!r}, for which the model has no layer.")
+    else:  # these files match layers by their order, whatever their names
+        *wanted, own = layout.legacy_groups(model).values()
+        filled = [prefix + name for name in names if stored(content, prefix + name)]
+        if len(filled) != len(wanted := [weights for weights in wanted if weights]):
+            raise ValueError(f"It has {len(filled)} layers with weights, the model {len(wanted)}.")
+        groups = dict(zip(filled, wanted)) | {f"{prefix}top_level_model_weights": own}
+    values = {path: stored(content, path) for path in groups}
+    for path, weights in groups.items():
+        expected, given = [w.shape for w in weights], [value.shape for value in values[path]]
+        if expected != given:
+            raise ValueError(f"At {path!r} it has weights of shapes {given}, not {expected}.")
+    for path, weights in groups.items():
+        for weight, value in zip(weights, values[path]):
+            weight.assign(value.astype(np.float32, copy=False))
+
+
+def set_optimizer(model: Model, content: Hdf5, filepath: Where) -> None:
+    values = stored(content, "optimizer/vars") or stored(content, "optimizer_weights")
+    fits = layout.restore_optimizer(model.optimizer, model.trainable_weights, values)
+    if not fits and len(values) > 2:  # an optimizer that has never run has two at most
+        warnings.warn(
+            f"The optimizer's state in {filepath} is for other trainable weights or another "
+            "optimizer, so only the model's weights were loaded.",
+            stacklevel=3,
+        )
+
+
+def compile_as(model: Model, training: Json) -> None:
+    def scorers(key: str, family: str) -> Any:
+        found = decode(training.get(key), family)
+        return nests.apply(lambda x: (isinstance(x, str) and registry.find(x)) or x, found)
+
+    try:
+        model.compile(
+            decode(training["optimizer"], "keras.optimizers"),
+            scorers("loss", "keras.losses"),
+            training.get("loss_weights"),
+            scorers("metrics", "keras.metrics"),
+            weighted_metrics=training.get("weighted_metrics") or None,
+        )
+    except ValueError as error:
+        raise ValueError(f"{error} To predict only, load it with compile=False.") from error

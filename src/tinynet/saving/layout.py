@@ -1,0 +1,119 @@
+"""Where Keras keeps each weight in an HDF5 file, and the state that only tinynet keeps."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinynet.arguments import snake_case
+from tinynet.autodiff import Tensor
+from tinynet.layers.layer import Layer, Variable
+from tinynet.layers.recurrent import Recurrent
+from tinynet.models.network import Network
+from tinynet.optimizers import Optimizer, RMSprop
+from tinynet.saving.objects import class_name
+from tinynet.seeds import KeyStream
+
+
+def weight_groups(model: Layer) -> dict[str, list[Variable]]:
+    """Each layer's own weights, by the path of its group in `.keras` and `.weights.h5` files.
+
+    The path is the first that leads to the layer, through attributes in alphabetical order.
+    """
+    groups: dict[str, list[Variable]] = {}
+    met: set[Layer] = set()
+
+    def visit(thing: Any, path: str) -> None:
+        if not isinstance(thing, Layer):
+            for name, part in named_parts(thing):
+                visit(part, f"{path}{name}/")
+        elif thing not in met:
+            met.add(thing)
+            groups[f"{path}vars"] = [] if isinstance(thing, Recurrent) else thing.own_weights
+            if isinstance(thing, Recurrent):
+                groups[f"{path}cell/vars"] = thing.own_weights
+            attributes = vars(thing) | {"given_arguments": None}
+            if isinstance(thing, Network):
+                attributes["layers"] = thing.layers
+                if thing.graph:
+                    visit(thing.layers, f"{path}layers/")
+            for name in sorted(attributes, key=lambda name: (name.startswith("_"), name)):
+                visit(attributes[name], f"{path}{name}/")
+
+    visit(model, "")
+    return groups
+
+
+def named_parts(container: Any) -> Iterator[tuple[str, Any]]:
+    """What a list or dict holds goes by its class: dense, dense_1, and so on."""
+    counts: Counter[str] = Counter()
+    container = list(container.values()) if isinstance(container, dict) else container
+    for part in container if isinstance(container, list | tuple) else ():
+        if isinstance(part, Layer | list | tuple | dict):
+            name = snake_case(class_name(part)) if isinstance(part, Layer) else "container"
+            yield f"{name}_{counts[name]}" if counts[name] else name, part
+            counts[name] += 1
+
+
+def legacy_groups(model: Network) -> dict[str, list[Variable]]:
+    """The same for whole-model `.h5` files, which go by the names of the outermost layers."""
+    groups = {x.name: [*x.trainable_weights, *x.non_trainable_weights] for x in model.layers}
+    return groups | {"top_level_model_weights": model.own_weights}
+
+
+def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[Any]]) -> list[Any]:
+    """From each weight's list of slots to Keras's one list."""
+    return [x for part in (zip(*slots) if isinstance(optimizer, RMSprop) else slots) for x in part]
+
+
+def optimizer_values(optimizer: Optimizer, weights: Sequence[Tensor]) -> list[np.ndarray]:
+    """The number of steps, the learning rate unless a schedule sets it, then the slots."""
+    rate = [] if callable(optimizer.rate_or_schedule) else [np.float32(optimizer.learning_rate)]
+    slots = [
+        optimizer.state.get(w, [np.zeros(w.shape, w.dtype)] * len(optimizer.slots)) for w in weights
+    ]
+    values = [np.int64(optimizer.iterations), *rate, *slots_in_order(optimizer, slots)]
+    return [np.asarray(value) for value in values]
+
+
+def restore_optimizer(
+    optimizer: Optimizer, weights: Sequence[Tensor], values: list[np.ndarray]
+) -> bool:
+    """Undo `optimizer_values`. Changes nothing, and says so, if the values do not fit."""
+    scalars = 1 if callable(optimizer.rate_or_schedule) else 2
+    shapes = slots_in_order(optimizer, [[w.shape] * len(optimizer.slots) for w in weights])
+    if [value.shape for value in values] != [()] * scalars + shapes or values[0] < 0:
+        return False
+    if scalars == 2 and np.float32(optimizer.learning_rate) != values[1]:  # a config is more exact
+        optimizer.learning_rate = float(values[1])
+    optimizer.iterations = int(values[0])
+    optimizer.build(weights)
+    slots = slots_in_order(optimizer, [optimizer.state[w] for w in weights])
+    for slot, value in zip(slots, values[scalars:]):
+        slot.assign(value)
+    return True
+
+
+def key_streams(model: Layer) -> list[KeyStream]:
+    return [x for layer in model.walk() for x in vars(layer).values() if isinstance(x, KeyStream)]
+
+
+def counters_of(model: Any) -> dict[str, Any]:
+    """With the weights and the optimizer's state, all that decides how training goes on."""
+    return {
+        "shuffle_seed": model.shuffle_seed,
+        "key_streams": [[stream.seed, stream.count] for stream in key_streams(model)],
+        "trainable_layers": [layer.trainable for layer in model.walk()],
+        "trainable_weights": [weight.trainable for weight in model.weights],
+    }
+
+
+def restore_counters(model: Any, counters: dict[str, Any]) -> None:
+    model.shuffle_seed = abs(int(counters["shuffle_seed"]))
+    for stream, (seed, count) in zip(key_streams(model), counters["key_streams"], strict=True):
+        stream.seed, stream.count = int(seed), int(count)
+    for layer, flag in zip(model.walk(), counters["trainable_layers"], strict=False):
+        layer._trainable = bool(flag)
+    for weight, flag in zip(model.weights, counters["trainable_weights"], strict=True):
+        weight.trainable = flag

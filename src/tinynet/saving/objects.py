@@ -1,0 +1,234 @@
+"""Layers, losses and the like as Keras's JSON, and back. A name in a file is only ever looked up
+in a table: nothing is imported by it."""
+
+import functools
+import inspect
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tinynet import activations, initializers, layers, losses, metrics, optimizers, regularizers
+from tinynet.arguments import KERAS_DEFAULTS, parameters
+from tinynet.autodiff import Op, Tensor
+from tinynet.layers.arithmetic import OPERATORS, Arithmetic
+from tinynet.layers.input import InputLayer
+from tinynet.layers.layer import Layer
+from tinynet.models.model import Model
+from tinynet.models.sequential import Sequential
+from tinynet.saving import registry
+
+Json = Any
+
+FAMILIES: dict[str, tuple[Any, type]] = {  # by Keras's module
+    "keras.layers": (layers, Layer),
+    "keras.initializers": (initializers, initializers.Initializer),
+    "keras.regularizers": (regularizers, regularizers.Regularizer),
+    "keras.optimizers": (optimizers, optimizers.Optimizer),
+    "keras.optimizers.schedules": (optimizers.schedules, optimizers.schedules.LearningRateSchedule),
+    "keras.losses": (losses, losses.Loss),
+    "keras.metrics": (metrics, metrics.Metric),
+}
+MODELS = {"Sequential": Sequential, "Functional": Model, "InputLayer": InputLayer}
+OPS_MODULE = "keras.src.ops.numpy"
+
+# The layers met so far in one model, since one layer can be part of several nested models.
+_seen: ContextVar[dict[Any, Any] | None] = ContextVar("seen", default=None)
+
+
+def remembering_layers(function: Any) -> Any:
+    @functools.wraps(function)
+    def run(*args: Any) -> Any:
+        if _seen.get() is not None:
+            return function(*args)
+        before = _seen.set({})
+        try:
+            return function(*args)
+        finally:
+            _seen.reset(before)
+
+    return run
+
+
+def is_ours(thing: Any) -> bool:
+    return thing.__module__.startswith("tinynet.")
+
+
+def class_name(thing: Any) -> str:
+    return "Functional" if type(thing) is Model else type(thing).__name__
+
+
+# ---- Writing
+
+
+@remembering_layers
+def encode(value: Any) -> Json:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [encode(each) for each in value]
+    if isinstance(value, dict):
+        return {key: encode(each) for key, each in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray | Tensor):
+        config = {"value": np.asarray(value).tolist(), "dtype": value.dtype.name}
+        return {"class_name": "__numpy__", "config": config}
+    if inspect.isfunction(value) or isinstance(value, Op):
+        return encode_function(value)
+    spec = encode_object(value)
+    seen = _seen.get()
+    if isinstance(value, Layer) and seen is not None and seen.setdefault(value, spec) is not spec:
+        spec["shared_object_id"] = seen[value]["shared_object_id"] = list(seen).index(value) + 1
+    return spec
+
+
+def encode_function(function: Any) -> Json:
+    tables = (activations.BY_NAME, metrics.BY_NAME)
+    if name := next((name for known in tables for name in known if known[name] is function), None):
+        return name
+    name = registry.registered_name(function)
+    return {"module": "builtins", "class_name": "function", "config": name, "registered_name": name}
+
+
+def encode_object(thing: Any) -> Json:
+    kind, name = type(thing), class_name(thing)
+    if isinstance(thing, Arithmetic):
+        config = {"name": thing.name}
+        return {
+            "module": OPS_MODULE,
+            "class_name": thing.kind,
+            "config": config,
+            "registered_name": thing.kind,
+        }
+    module = next((key for key, (_, base) in FAMILIES.items() if isinstance(thing, base)), None)
+    if hasattr(thing, "get_config"):
+        config = thing.get_config()
+    elif module:
+        config = {name: getattr(thing, name) for name in parameters(kind) if hasattr(thing, name)}
+    else:
+        raise TypeError(
+            f"Cannot save {thing!r}, which has no get_config(). Give one to it, or to the layer "
+            "that holds it; or save the weights alone with save_weights."
+        )
+    spec = {"module": module, "class_name": name, "config": encode(config), "registered_name": None}
+    if kind is Model:
+        spec |= {"module": "keras.src.models.functional", "registered_name": name}
+    elif kind is Sequential:
+        spec["module"] = "keras"
+    elif not is_ours(kind):
+        spec |= {"module": None, "registered_name": registry.registered_name(kind)}
+    return spec
+
+
+def layer_config(layer: Layer) -> dict[str, Json]:
+    """What `Layer.get_config` gives: the arguments that make an equal layer."""
+    kind = type(layer)
+    config = {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype}
+    if isinstance(layer, InputLayer):
+        return {"batch_shape": list(layer.batch_shape), "dtype": layer.dtype, "name": layer.name}
+    if is_ours(kind.__init__) or not is_ours(kind.get_config):
+        base = next(base for base in kind.__mro__ if is_ours(base))
+        names = [] if isinstance(layer, Model) else parameters(base)
+        return encode(
+            config | {name: getattr(layer, name) for name in names if hasattr(layer, name)}
+        )
+    # A user's class with no get_config is made again from the arguments that it was given.
+    positional = list(inspect.signature(kind.__init__).parameters)[1:]
+    given = dict(zip(positional, layer.given_arguments["args"])) | layer.given_arguments["named"]
+    return encode(given | {key: value for key, value in config.items() if accepts(kind, key)})
+
+
+def accepts(kind: type, name: str) -> bool:
+    found = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    return name in found or any(p.kind == p.VAR_KEYWORD for p in found.values())
+
+
+# ---- Reading
+
+
+@remembering_layers
+def decode(spec: Json, family: str = "keras.layers") -> Any:
+    """`family` is where to look first for a class that the file gives no module for."""
+    if isinstance(spec, list):
+        return [decode(each, family) for each in spec]
+    if not isinstance(spec, dict):
+        return spec
+    if "class_name" not in spec:
+        return {key: decode_argument(key, value, family) for key, value in spec.items()}
+    name, config = spec["class_name"], spec.get("config", {})
+    if name == "__tuple__":
+        return tuple(decode(config["value"] if config else spec["items"], family))
+    if name in ("__numpy__", "__tensor__"):
+        return np.array(config["value"], np.float32)
+    if name == "DTypePolicy":
+        return config["name"]
+    if name == "function":
+        return decode_function(config, spec.get("module"))
+    seen, key = _seen.get(), spec.get("shared_object_id")
+    assert seen is not None
+    if key not in seen:
+        thing = make(spec, family)
+        if key is None or not isinstance(thing, Layer):
+            return thing
+        seen[key] = thing
+    return seen[key]
+
+
+def decode_argument(key: str, value: Json, family: str) -> Any:
+    if isinstance(value, str) and key.endswith("activation"):  # as .h5 files name a user's function
+        return registry.find(value) or value
+    return decode(value, family)
+
+
+def decode_function(name: str, module: str | None) -> Any:
+    if found := registry.find(name, name.rpartition(">")[2]):
+        return found
+    if str(module).startswith("keras"):
+        for known in (activations.BY_NAME, metrics.BY_NAME):
+            if name in known:
+                return known[name]
+    raise unknown("function", name)
+
+
+def make(spec: Json, family: str) -> Any:
+    name, config, module = spec["class_name"], dict(spec["config"]), spec.get("module", family)
+    if module == OPS_MODULE and name in OPERATORS:
+        return Arithmetic(name, config["name"])
+    kind = registry.find(spec.get("registered_name"), name)
+    if kind is None or spec.get("module") in FAMILIES:
+        is_keras = str(module).startswith("keras") and not module.startswith("keras.src.ops")
+        kind = (is_keras and our_class(name, module)) or kind
+    if not isinstance(kind, type):
+        raise unknown("layer" if family == "keras.layers" else "class", name)
+
+    if issubclass(kind, Model) and "layers" in config:
+        return kind.from_config(config)  # which decodes its layers as it wires them
+    config = {key: value for key, value in decode(config).items() if is_needed(kind, key, value)}
+    if kind is InputLayer:  # Keras notes the size of the first batch that a model saw
+        config["batch_shape"] = [None, *config["batch_shape"][1:]]
+    thing = kind.from_config(config) if hasattr(kind, "from_config") else kind(**config)
+    if isinstance(thing, Layer) and not spec["config"].get("trainable", True):
+        thing.trainable = False
+    return thing
+
+
+def our_class(name: str, module: str) -> type | None:
+    for key in sorted(FAMILIES, key=lambda key: key != module):
+        namespace, base = FAMILIES[key]
+        if isinstance(found := vars(namespace).get(name), type) and issubclass(found, base):
+            return found
+    return MODELS.get(name)
+
+
+def is_needed(kind: type, key: str, value: Any) -> bool:
+    """False for an argument that the class lacks, where that makes no difference."""
+    is_default = key in KERAS_DEFAULTS and not np.ndim(value) and value in KERAS_DEFAULTS[key]
+    return accepts(kind, key) or not (is_default or key in ("name", "trainable"))
+
+
+def unknown(what: str, name: str) -> ValueError:
+    return ValueError(
+        f"It needs the {what} {name!r}, which tinynet does not have. If it is your own, pass "
+        f"custom_objects={{{name!r}: ...}}."
+    )
