@@ -114,7 +114,8 @@ def get_default_memory_pool():
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(memGetInfo=lambda: (free_bytes, free_bytes)),
     Device=lambda: SimpleNamespace(
-        compute_capability="90", attributes={"MultiProcessorCount": 132, "MaxSharedMemoryPerBlockOptin": 227 << 10}
+        compute_capability="90",
+        attributes={"MultiProcessorCount": 132, "MaxSharedMemoryPerBlockOptin": 227 << 10},
     ),
 )
 

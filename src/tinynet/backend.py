@@ -142,3 +142,24 @@ def has_room_for(size: int) -> bool:
     if xp is np:
         return True
     return size < (xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes()) / 2
+
+
+# ---- What scripts ask of `keras.backend`
+
+backend = get_backend
+
+
+def clear_session(free_memory: bool = True) -> None:
+    import_module("tinynet.utils").clear_session()
+
+
+def floatx() -> str:
+    return "float32"
+
+
+def epsilon() -> float:
+    return 1e-7
+
+
+def image_data_format() -> str:
+    return "channels_last"

@@ -38,12 +38,14 @@ def recording_for(step: Any, make: Callable[[], Any]) -> Any:
     if mode.watcher or not loop.batches.resident:
         return None
     try:
-        parts = [*loop.model.walk(), *loop.scorers.values(), loop.optimizer]
+        layers = list(loop.model.walk())
+        parts = [*layers, *loop.scorers.values(), loop.optimizer]
         settings = [setting for part in parts for setting in settings_of(part)]
     except Unreplayable:
         return None
     state = loop.optimizer.state if loop.optimizer else {}
-    tensors = [*loop.model.weights, *(slot for slots in state.values() for slot in slots)]
+    tensors = [w for layer in layers for w in layer.own_weights]
+    tensors += [slot for slots in state.values() for slot in slots]
     arrays = [tensor.data for tensor in tensors]
     settings += map(id, [*arrays, *loop.weights])
     if step.size not in loop.replays or loop.replays[step.size][0] != settings:

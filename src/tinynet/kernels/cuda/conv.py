@@ -18,9 +18,7 @@ from tinynet.ops.windows import Window
 
 
 @functools.cache
-def conv_products(
-    geometry: Geometry, filters: int, finish: Finish, is_gated: bool
-) -> Any:
+def conv_products(geometry: Geometry, filters: int, finish: Finish, is_gated: bool) -> Any:
     channels = geometry.image[-1]
     patch = geometry.taps * channels
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from tinynet import backend
 
 WARPS = 8
+COSTS = (0.95, 0.0192, 0.0099, 0.0403, 0.0349, 0.1, 0.1356, 0.0082, 1.23, 2.0)
 
 
 class Layout(NamedTuple):
-    """What an operand's room in shared memory depends on."""
+    """How an operand lies in memory. See `product.Operand`."""
 
     along_steps: bool
+    pack: int
     is_gated: bool
 
 
@@ -55,7 +57,9 @@ class Division(NamedTuple):
 
     def plane(self, along_steps: bool, is_a: bool) -> tuple[int, int]:
         """The pitch and the size of an operand's stage, with gaps against bank conflicts."""
-        lines, run = (self.height, min(self.rows, 4)) if is_a else (self.width, min(self.columns, 4))
+        lines, run = (
+            (self.height, min(self.rows, 4)) if is_a else (self.width, min(self.columns, 4))
+        )
         pitch = self.steps + (16 // run - self.steps) % (32 // run)
         return pitch, lines * pitch if along_steps else self.steps * (lines + 2)
 
@@ -100,16 +104,37 @@ def divisions(problem: Problem) -> list[Division]:
     return sorted(set(found))
 
 
-def cycles(division: Division, problem: Problem) -> float:
-    """A rough model. The choice must depend on the shapes alone, never on a timing."""
-    (m, n, depth, a, b), d = problem, division
-    rounds = math.ceil(depth / d.steps / d.parts)
-    blocks = math.ceil(d.blocks(m, n) / device_limits()[0])  # for each multiprocessor
-    multiplying = 8 * d.turns * 6 * d.rows * d.columns
-    copying = d.stage_bytes(a, b) / 40
-    return blocks * (rounds * (multiplying + copying + 60) + 400) + (d.parts > 1) * 2500
+def microseconds(division: Division, problem: Problem) -> float:
+    """A model fitted to an H100 by `benchmarks/fit_cuda_costs.py`.
+
+    The choice depends on the shapes alone, never on a timing, so that runs repeat to the bit.
+    """
+    return sum(cost * amount for cost, amount in zip(COSTS, work(division, problem), strict=True))
+
+
+def work(d: Division, problem: Problem) -> tuple[float, ...]:
+    """What a multiprocessor has to do, in the order of `COSTS`."""
+    (m, n, depth, a, b), (processors, room) = problem, device_limits()
+    rounds, area = math.ceil(depth / d.steps / d.parts), d.rows * d.columns
+    blocks = math.ceil(d.blocks(m, n) / processors)
+    by_registers = 1 if area > 16 else 2 if area > 8 else 4
+    waves = math.ceil(blocks / min(by_registers, room // d.shared_bytes(a, b)))
+    copies = d.height * (1 + a.is_gated) / a.pack + d.width * (1 + b.is_gated) / b.pack
+    reads = d.rows * (1 + a.is_gated) + d.columns * (1 + b.is_gated)
+    return (
+        1,  # launch
+        blocks * rounds * d.turns * area,  # multiply
+        blocks * rounds * d.turns * reads,  # read shared memory
+        blocks * rounds * d.steps * copies / 256,  # start copies
+        blocks * area,  # store
+        waves,  # wait for the first stage
+        waves * rounds,  # wait at barriers
+        waves * rounds * d.turns * area,  # wait for the tensor cores
+        d.parts > 1,  # launch `add_parts`
+        (d.parts > 1) * (d.parts + 1) * m * n / 1e6,  # and run it
+    )
 
 
 @functools.lru_cache(4096)
 def divide(problem: Problem) -> Division:
-    return min(divisions(problem), key=lambda division: cycles(division, problem))
+    return min(divisions(problem), key=lambda division: microseconds(division, problem))

@@ -33,7 +33,9 @@ class Configuration(ctypes.Structure):  # CUlaunchConfig
 @functools.cache
 def is_supported() -> bool:
     cuda = backend.xp.cuda
-    is_recent = int(cuda.Device().compute_capability) >= 90 and cuda.runtime.driverGetVersion() >= 12030
+    is_recent = (
+        int(cuda.Device().compute_capability) >= 90 and cuda.runtime.driverGetVersion() >= 12030
+    )
     return is_recent and sys.platform == "linux"
 
 
@@ -42,12 +44,16 @@ def driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def launch(kernel: Any, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]) -> None:
+def launch(
+    kernel: Any, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
+) -> None:
     values = [np.array(np.uintp(x.data.ptr) if backend.on_device(x) else x) for x in args]
     addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
     attribute = ctypes.pointer(Attribute(PROGRAMMATIC_STREAM_SERIALIZATION, (1,)))
     stream = backend.xp.cuda.get_current_stream().ptr
-    configuration = Configuration((blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, attribute, 1)
+    configuration = Configuration(
+        (blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, attribute, 1
+    )
     function = ctypes.c_void_p(kernel.kernel.ptr)
     if status := driver().cuLaunchKernelEx(ctypes.byref(configuration), function, addresses, None):
         raise RuntimeError(f"CUDA could not launch {kernel.name}: error {status}.")

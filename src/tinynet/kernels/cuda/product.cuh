@@ -189,23 +189,24 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
     }
 }
 
-// Adds the parts of c in a fixed order. A warp's lanes take 32 elements, and the warps the parts.
+// Adds the parts of c in a fixed order. Where they are many, 8 threads share an element.
 template <class P>
-DEVICE void add_parts(Arguments in, float* c, const float* source, int size, int parts) {
-    __shared__ float sums[8][32];
+DEVICE void add_parts(Arguments in, float* c, const float* source, int size, int parts, int team) {
+    __shared__ float sums[256];
     await_earlier_kernels();
-    int warp = threadIdx.x / 32, lane = threadIdx.x % 32, i = blockIdx.x * 32 + lane;
-    float sum = P::HAS_BIAS && warp == 0 ? in.bias[i % P::N] : 0;
+    int width = team > 1 ? 32 : 256, member = team > 1 ? threadIdx.x / 32 : 0;
+    int i = blockIdx.x * width + (threadIdx.x & (width - 1));
+    float sum = P::HAS_BIAS && member == 0 ? in.bias[i % P::N] : 0;
     unsigned key = P::DROPS ? *in.key : 0;
-    for (int first = warp; first < parts && i < size; first += 64) {
-        float values[8];
-        UNROLL for (int n = 0; n < 8; n++)
-            values[n] = first + 8 * n < parts ? source[(first + 8 * n) * size + i] : 0;
-        UNROLL for (int n = 0; n < 8; n++) sum += values[n];
+    for (int first = member; first < parts && i < size; first += 16 * team) {
+        float values[16];
+        UNROLL for (int n = 0; n < 16; n++)
+            values[n] = first + n * team < parts ? source[(first + n * team) * size + i] : 0;
+        UNROLL for (int n = 0; n < 16; n++) sum += values[n];
     }
-    sums[warp][lane] = sum;
+    sums[threadIdx.x] = sum;
     __syncthreads();
-    if (warp || i >= size) return;
-    UNROLL for (int other = 1; other < 8; other++) sum += sums[other][lane];
+    if (member || i >= size) return;
+    if (team > 1) UNROLL for (int other = 1; other < 8; other++) sum += sums[32 * other + threadIdx.x];
     c[i] = finish<P>(in, sum, key, i);
 }

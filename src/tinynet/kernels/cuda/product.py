@@ -57,7 +57,7 @@ class Product(NamedTuple):
     finish: Finish = Finish()
 
     def problem(self, rows: int) -> Problem:
-        a, b = (Layout(x.along_steps, x.is_gated) for x in (self.a, self.b))
+        a, b = (Layout(x.along_steps, x.pack, x.is_gated) for x in (self.a, self.b))
         return Problem(self.m or rows, self.n, self.depth or rows, a, b)
 
     def source(self, name: str, division: Division) -> str:
@@ -95,9 +95,9 @@ def kernels_for(plans: tuple[tuple[Product, Division], ...]) -> list[Any]:
         if division.parts > 1:
             source.append(f"""
             KERNEL void add_parts{i}(
-                {PARAMETERS}, float* c, const float* source, int size, int parts
+                {PARAMETERS}, float* c, const float* source, int size, int parts, int team
             ) {{
-                add_parts<P{i}>({ARGUMENTS}, c, source, size, parts);
+                add_parts<P{i}>({ARGUMENTS}, c, source, size, parts, team);
             }}""")
     together = 1 if any(d.rows * d.columns > 16 for _, d in plans) else 2  # blocks, by registers
     source.append(f"""
@@ -126,5 +126,6 @@ def multiply(arguments: Sequence[Any], *jobs: tuple[Product, int]) -> list[Array
     for i, parts in enumerate(results):
         if len(parts) > 1:
             c = results[i] = empty((1, *parts.shape[1:]))
-            launch(adders[i], 8 * c.size, *arguments, c, parts, c.size, len(parts))
+            team = 8 if len(parts) > 16 else 1
+            launch(adders[i], team * c.size, *arguments, c, parts, c.size, len(parts), team)
     return [c[0] for c in results]
