@@ -10,6 +10,8 @@ from tinynet import seeds
 from tinynet.layers.layer import name_counts, saving
 from tinynet.preprocessing.sequence import pad_sequences as pad_sequences
 
+chosen_seed: int | None = None
+
 
 def __getattr__(name: str) -> Any:
     """Keras has these here as well as in `saving`, which is built on this module."""
@@ -22,6 +24,8 @@ def set_random_seed(seed: int) -> None:
     """Seed tinynet and, as Keras does, Python's and NumPy's global generators."""
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise ValueError(f"The seed must be an integer from 0 to 2**32 - 1, not {seed!r}.")
+    global chosen_seed
+    chosen_seed = int(seed)
     seeds.reset(seed)
     random.seed(int(seed))
     np.random.seed(seed)  # noqa: NPY002

@@ -57,7 +57,7 @@ def every_layer(layers):
         layers.Rescaling(0.5, 1),
         layers.RandomFlip("horizontal"),
         layers.RandomRotation(0.1),
-        layers.RandomTranslation(0.1, (-0.1, 0.2)),
+        layers.RandomTranslation(0.1, 0.2),
         layers.RandomZoom(0.2),
         layers.ZeroPadding2D((1, 2)),
         layers.Conv2DTranspose(3, 3, 2, "same", activation="elu"),

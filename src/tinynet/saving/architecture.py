@@ -18,6 +18,7 @@ from tinynet.saving.objects import Json, decode, encode, is_ours, layer_config
 from tinynet.saving.registry import custom_object_scope
 
 TENSOR = "__keras_tensor__"
+Results = dict[str, list[list[Symbol]]]  # by a layer's name, the outputs of each of its calls
 
 
 def describe(model: Network) -> Json:
@@ -98,8 +99,8 @@ def graph_config(graph: Graph) -> dict[str, Json]:
         nodes = [{"args": c.args, "kwargs": c.named} for c in calls[layer] if c.args]
         layers.append(spec := encode(layer))
         spec |= {"name": layer.name, "inbound_nodes": nests.apply(argument, nodes)}
-    ends = {"input_layers": graph.inputs, "output_layers": graph.outputs}
-    return {"layers": layers, **nests.apply(end, ends)}
+    both = {"input_layers": graph.inputs, "output_layers": graph.outputs}
+    return {"layers": layers, **nests.apply(end, both)}
 
 
 def is_functional(layer: Layer) -> bool:
@@ -119,7 +120,7 @@ def model_from_config(kind: Any, config: Mapping[str, Json]) -> Any:
     return model
 
 
-def wire_up(config: Mapping[str, Json]) -> tuple[Any, Any]:
+def wire_up(config: Mapping[str, Json]) -> tuple[Any, ...]:
     """Call the layers as the config says. Returns the model's inputs and outputs."""
     layers = {spec["name"]: decode(spec) for spec in config["layers"]}
     results = {
@@ -127,25 +128,12 @@ def wire_up(config: Mapping[str, Json]) -> tuple[Any, Any]:
     }
     nodes = {spec["name"]: spec["inbound_nodes"][::-1] for spec in config["layers"]}
     blocked = defaultdict(list)  # the layers that wait for each layer's next call
-
-    def argument(spec: Json) -> Any:
-        if isinstance(spec, list):
-            return [argument(each) for each in spec]
-        if isinstance(spec, dict) and spec.get("class_name") == TENSOR:
-            name, number, index = spec["config"]["keras_history"]
-            if number >= len(results[name]):
-                raise NotYet(name)
-            return results[name][number][index]
-        if isinstance(spec, dict) and "class_name" not in spec:
-            return {key: argument(each) for key, each in spec.items()}
-        return decode(spec)
-
     ready = list(layers)[::-1]
     while ready:
         name = ready.pop()
         while nodes[name]:
             try:
-                node = argument(nodes[name][-1])
+                node = arguments(nodes[name][-1], results)
             except NotYet as source:
                 blocked[source.args[0]].append(name)
                 break
@@ -158,16 +146,29 @@ def wire_up(config: Mapping[str, Json]) -> tuple[Any, Any]:
             ready += blocked.pop(name, [])
     if any(nodes.values()):
         raise ValueError("Its layers wait for each other in a circle.")
+    return tuple(ends(config[key], layers, results) for key in ("input_layers", "output_layers"))
 
-    def end(spec: Json) -> Any:
-        if isinstance(spec, dict):
-            return {key: end(each) for key, each in spec.items()}
-        if not isinstance(spec[0], str):
-            return [end(each) for each in spec]
-        name, number, index = spec
-        return results[name][number - is_functional(layers[name])][index]
 
-    return end(config["input_layers"]), end(config["output_layers"])
+def arguments(spec: Json, results: Results) -> Any:
+    if isinstance(spec, list):
+        return [arguments(each, results) for each in spec]
+    if isinstance(spec, dict) and spec.get("class_name") == TENSOR:
+        name, number, index = spec["config"]["keras_history"]
+        if number >= len(results[name]):
+            raise NotYet(name)
+        return results[name][number][index]
+    if isinstance(spec, dict) and "class_name" not in spec:
+        return {key: arguments(each, results) for key, each in spec.items()}
+    return decode(spec)
+
+
+def ends(spec: Json, layers: Mapping[str, Layer], results: Results) -> Any:
+    if isinstance(spec, dict):
+        return {key: ends(each, layers, results) for key, each in spec.items()}
+    if not isinstance(spec[0], str):
+        return [ends(each, layers, results) for each in spec]
+    name, number, index = spec
+    return results[name][number - is_functional(layers[name])][index]
 
 
 def default_training(layer: Layer) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import nests
+from tinynet import nests, utils
 from tinynet.autodiff import Tensor
 from tinynet.callbacks.callback import Callback
 from tinynet.models.model import Model
@@ -15,6 +15,7 @@ from tinynet.saving import layout
 from tinynet.saving.containers import Hdf5, Where, hdf5_bytes, read_zip, refusing, write_zip
 from tinynet.saving.formats import FORMAT, refuse_broken
 from tinynet.saving.objects import Json, encode, is_ours
+from tinynet.seeds import KeyStream
 from tinynet.utils import Scaled
 
 STATE, ARRAYS = "state.json", "arrays.h5"
@@ -25,7 +26,7 @@ VOLATILE = ("name", "iterations", "learning_rate", "build_shape", "stop_training
 def identity(
     model: Any, initial_epoch: int, run: Any, callbacks: list[Callback]
 ) -> dict[str, Json]:
-    """What must be the same for one run to take up another. Seeds need not: they are restored."""
+    """What must be the same for one run to take up another. Seeds that nobody chose need not."""
     data, held_out, batch_size, shuffle = run
     found = {
         "layers": [[settings(x), [w.shape for w in x.own_weights]] for x in model.walk()],
@@ -37,6 +38,7 @@ def identity(
         "validation data": held_out and nests.apply(checksum, held_out),
         "batch size, shuffling or first epoch": [batch_size or 32, shuffle, initial_epoch],
         "callbacks": [type(callback).__name__ for callback in callbacks],
+        "random seed": utils.chosen_seed,
         "metadata": model.metadata,
     }
     return json.loads(json.dumps(encode(found)))
@@ -50,7 +52,7 @@ def settings(thing: Any) -> Json:
         return thing
     if hasattr(thing, "__name__") or not is_ours(type(thing)):
         return getattr(thing, "__name__", type(thing).__name__)
-    if isinstance(thing, Model):
+    if isinstance(thing, Model | KeyStream):
         return type(thing).__name__
     return {"class": type(thing).__name__} | {
         name: settings(value)

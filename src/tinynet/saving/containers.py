@@ -94,7 +94,7 @@ def hdf5_bytes(content: Hdf5) -> bytes:
     import h5py
 
     buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver="v108") as file:  # the first version with checksums
+    with h5py.File(buffer, "w", libver="v110") as file:  # which has checksums
         for name in content.groups:
             file.require_group(name)
         for name, array in content.arrays.items():

@@ -22,27 +22,25 @@ def weight_groups(model: Layer) -> dict[str, list[Variable]]:
     The path is the first that leads to the layer, through attributes in alphabetical order.
     """
     groups: dict[str, list[Variable]] = {}
-    met: set[Layer] = set()
-
-    def visit(thing: Any, path: str) -> None:
-        if not isinstance(thing, Layer):
-            for name, part in named_parts(thing):
-                visit(part, f"{path}{name}/")
-        elif thing not in met:
-            met.add(thing)
-            groups[f"{path}vars"] = [] if isinstance(thing, Recurrent) else thing.own_weights
-            if isinstance(thing, Recurrent):
-                groups[f"{path}cell/vars"] = thing.own_weights
-            attributes = vars(thing) | {"given_arguments": None}
-            if isinstance(thing, Network):
-                attributes["layers"] = thing.layers
-                if thing.graph:
-                    visit(thing.layers, f"{path}layers/")
-            for name in sorted(attributes, key=lambda name: (name.startswith("_"), name)):
-                visit(attributes[name], f"{path}{name}/")
-
-    visit(model, "")
+    for path, layer in paths_to_layers(model, "", set()):
+        groups[f"{path}vars"] = [] if isinstance(layer, Recurrent) else layer.own_weights
+        if isinstance(layer, Recurrent):
+            groups[f"{path}cell/vars"] = layer.own_weights
     return groups
+
+
+def paths_to_layers(thing: Any, path: str, met: set[Layer]) -> Iterator[tuple[str, Layer]]:
+    parts = list(named_parts(thing))
+    if isinstance(thing, Layer) and thing not in met:
+        met.add(thing)
+        yield path, thing
+        attributes = vars(thing) | {"given_arguments": None}
+        if isinstance(thing, Network):
+            attributes["layers"] = thing.layers
+            parts = [("layers", thing.layers)] if thing.graph else []
+        parts += sorted(attributes.items(), key=lambda part: (part[0].startswith("_"), part[0]))
+    for name, part in parts:
+        yield from paths_to_layers(part, f"{path}{name}/", met)
 
 
 def named_parts(container: Any) -> Iterator[tuple[str, Any]]:

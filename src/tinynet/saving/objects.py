@@ -111,7 +111,9 @@ def encode_object(thing: Any) -> Json:
             f"Cannot save {thing!r}, which has no get_config(). Give one to it, or to the layer "
             "that holds it; or save the weights alone with save_weights."
         )
-    spec = {"module": module, "class_name": name, "config": encode(config), "registered_name": None}
+    if not (isinstance(thing, Layer) and is_ours(kind.get_config)):  # which has encoded it
+        config = encode(config)
+    spec = {"module": module, "class_name": name, "config": config, "registered_name": None}
     if kind is Model:
         spec |= {"module": "keras.src.models.functional", "registered_name": name}
     elif kind is Sequential:
