@@ -14,6 +14,7 @@ import tinynet as tn
 from tinynet.backend import BackendError, setting
 from tinynet.kernels import cuda
 from tinynet.ops import stepping
+from tinynet.ops.normalization import update_moving_averages
 
 
 class DriverError(RuntimeError):
@@ -133,6 +134,7 @@ def test_every_kernel_compiles(nvrtc, sources, rng):
         optimizer.apply([np.ones(6, "float32")], [tn.Tensor(np.ones(6, "float32"))])
     zero, floats = cupy_double.zeros((), "int64"), cupy_double.zeros(4, "float32")
     stepping.take_batch([floats, floats.astype("uint8")], [1.0, 255.0], zero[None], zero, 1)
+    update_moving_averages([floats, floats], cupy_double.zeros((2, 4), "float32"), 0.9)
     stepping.tally([floats, floats], cupy_double.zeros(2), zero, zero)
     assert set(tn.backend.mode.watcher.kernels) == set(tn.backend.kernels) - {"repeat"}
 

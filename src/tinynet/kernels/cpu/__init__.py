@@ -15,6 +15,8 @@ KERNELS = {
     "dense": "matrix_product affine dense_block",
     "dropout": "dropout",
     "embedding": "embed",
+    "errors": "squared_error absolute_error sigmoid_crossentropy binary_hits "
+    "penalty smoothed add_scaled",
     "loss": "softmax_crossentropy hits",
     "maxima": "window_max spatial_max",
     "mixing": "window_mean spatial_mean upsample pad",

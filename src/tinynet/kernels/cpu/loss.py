@@ -7,6 +7,7 @@ import numpy as np
 
 from tinynet.kernels.accepts import accepts_targets
 from tinynet.kernels.cpu.activation import exp_of_negative, load_scores, row_tasks, top_and_total
+from tinynet.kernels.cpu.errors import row_factors
 from tinynet.kernels.cpu.jit import LANES, inline
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.product import Pointer
@@ -86,8 +87,8 @@ def softmax_crossentropy(target: np.ndarray, logits: np.ndarray) -> Result:
     def backward(g: np.ndarray, needs: list[bool]) -> Any:
         if needs[0]:
             return NotImplemented
-        dx, is_uniform = empty(logits.shape), g.strides == (0,)
-        scale_rows(tasks, dx, slopes, g[:1] if is_uniform else g, int(not is_uniform), *sizes)
+        dx = empty(logits.shape)
+        scale_rows(tasks, dx, slopes, *row_factors(g), *sizes)
         return None, dx
 
     return losses, backward

@@ -113,6 +113,9 @@ def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Fin
         if registers == 1:
             count = n - j
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 1))
+        elif registers == 3 and TILE_REGISTERS > 3:
+            count = n - j
+            tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 3))
         elif registers < TILE_REGISTERS:
             count = min(n - j, 2 * LANES)
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 2))

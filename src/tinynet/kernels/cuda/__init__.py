@@ -12,6 +12,7 @@ KERNELS = {
     "dense": "matrix_product affine dense_block",
     "dropout": "dropout",
     "loss": "normalized_exp softmax_crossentropy hits",
+    "normalization": "batch_norm update_moving_averages",
     "pool": "window_max",
     "replay": "repeat",
     "stepping": "take_batch tally",
