@@ -100,6 +100,14 @@ def test_a_frozen_model_freezes_its_batch_normalization(backend, rng):
     assert_agree(base.get_weights()[2:], [x.mean(0), x.var(0)])
 
 
+def test_batch_normalization_follows_a_change_of_backend(backend, rng):
+    x = rng.normal(5, 3, (64, 4))
+    with tn.use_backend("numpy"):
+        model = compiled((4,), layers.BatchNormalization(momentum=0))
+    model.fit(x, np.zeros(64), 64, epochs=4, verbose=0)
+    assert_agree(model.get_weights()[2], x.mean(0))
+
+
 def test_a_nan_does_not_reach_the_moving_averages(backend, rng):
     x, model = rng.normal(size=(8, 1200)), compiled((1200,), layers.BatchNormalization())
     x[3, 5] = np.nan

@@ -1,21 +1,23 @@
 """Moving images at random, a pixel at a time, with the formulas of `ops/warp.py`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tinynet.kernels.cpu.dropout import random_bits
-from tinynet.kernels.cpu.jit import LANES, inline, inner
+from tinynet.kernels.cpu.jit import inline, inner
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.pointers import on_stack
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import filled, load, store
+from tinynet.kernels.cpu.vectors import filled, store
 from tinynet.kernels.registry import Result
 from tinynet.ops import warp
 from tinynet.ops.warp import CONSTANT, Motion
 
-placement, fold = inner(warp.placement), inner(warp.fold)
+placement, fold = inner(warp.placement), inline(warp.fold)
+OUTSIDE = -(2**48)
 
 
 @inline
@@ -27,36 +29,43 @@ def draw(key: Pointer, index: int) -> float:
 
 
 @inline
-def pixel(image: Pointer, i: int, j: int, count: int, shape: Any, filling: Any) -> Any:
-    (height, width, channels), (fill_mode, fill_value) = shape, filling
-    if not (0 <= i < height and 0 <= j < width):
-        if fill_mode == CONSTANT:
-            return filled(fill_value, 1)
-        i, j = fold(i, height, fill_mode), fold(j, width, fill_mode)
-    return load(image + (i * width + j) * channels, count)
+def offset_of(index: int, length: int, pitch: int, fill_mode: int) -> int:
+    """Of a row or a column. For one that shows the fill value, it makes any sum negative."""
+    if 0 <= index < length:
+        return index * pitch
+    return OUTSIDE if fill_mode == CONSTANT else fold(index, length, fill_mode) * pitch
+
+
+@inline
+def value_at(x: Pointer, offset: int, fill_value: float) -> float:
+    return x[offset] if offset >= 0 else np.float32(fill_value)
 
 
 @inner
-def move_image(
-    y: Pointer, x: Pointer, shape: Any, rows: Any, columns: Any, is_bilinear: bool, filling: Any
-) -> None:
-    height, width, channels = shape
+def move_image(y: Pointer, x: Pointer, shape: Any, rows: Any, columns: Any, sampling: Any) -> None:
+    (height, width, channels), (is_bilinear, fill_mode, blank) = shape, sampling
     nudge = 0.0 if is_bilinear else 0.5
     for i in range(height):
         for j in range(width):
             row = rows[0] * i + rows[1] * j + rows[2]
             column = columns[0] * i + columns[1] * j + columns[2]
-            top, left = int(np.floor(row + nudge)), int(np.floor(column + nudge))
-            down, right = np.float32(row - top), np.float32(column - left)
-            for c in range(0, channels, LANES):
-                image, count = x + c, channels - c
-                value = pixel(image, top, left, count, shape, filling)
-                if is_bilinear:
-                    value += right * (pixel(image, top, left + 1, count, shape, filling) - value)
-                    below = pixel(image, top + 1, left, count, shape, filling)
-                    corner = pixel(image, top + 1, left + 1, count, shape, filling)
-                    value += down * (below + right * (corner - below) - value)
-                store(y + ((i * width + j) * channels + c), count, value)
+            first_row, first_column = math.floor(row + nudge), math.floor(column + nudge)
+            top = offset_of(first_row, height, width * channels, fill_mode)
+            left = offset_of(first_column, width, channels, fill_mode)
+            if is_bilinear:
+                bottom = offset_of(first_row + 1, height, width * channels, fill_mode)
+                right = offset_of(first_column + 1, width, channels, fill_mode)
+                down, across = np.float32(row - first_row), np.float32(column - first_column)
+                for c in range(channels):
+                    upper = value_at(x, top + left + c, blank)
+                    upper += across * (value_at(x, top + right + c, blank) - upper)
+                    lower = value_at(x, bottom + left + c, blank)
+                    lower += across * (value_at(x, bottom + right + c, blank) - lower)
+                    y[c] = upper + down * (lower - upper)
+            else:
+                for c in range(channels):
+                    y[c] = value_at(x, top + left + c, blank)
+            y = y + channels
 
 
 @parallel
@@ -68,7 +77,7 @@ def move_all(
     for n in range(first, end):
         rows, columns = placement(motion, draw(key, 2 * n), draw(key, 2 * n + 1), height, width)
         at = n * height * width * channels
-        move_image(y + at, x + at, shape[1:], rows, columns, sampling[0], sampling[1:])
+        move_image(y + at, x + at, shape[1:], rows, columns, sampling)
 
 
 def random_warp(
