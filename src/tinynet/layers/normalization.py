@@ -6,7 +6,12 @@ from tinynet import initializers, ops, regularizers
 from tinynet.autodiff import Tensor, axes_of
 from tinynet.layers.layer import Layer, Variable
 from tinynet.ops.activation import Activation
-from tinynet.ops.normalization import batch_norm, standardize, update_moving_averages
+from tinynet.ops.normalization import (
+    batch_norm,
+    room_for_moments,
+    standardize,
+    update_moving_averages,
+)
 
 
 class BatchNormalization(Layer):
@@ -63,7 +68,6 @@ class BatchNormalization(Layer):
         self.moving_variance = self.add_weight(
             shape, self.moving_variance_initializer, trainable=False, name="moving_variance"
         )
-        self.batch_moments = ops.zeros((2, *shape))  # the latest batch's mean and variance
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         return self.normalize(inputs, training, ops.linear)
@@ -80,7 +84,7 @@ class BatchNormalization(Layer):
         averages = (self.moving_mean, self.moving_variance)
         if not (training and self.trainable):
             return standardize(x, self.gamma, self.beta, *averages, self.epsilon, activation)
-        moments = self.batch_moments.data
+        moments = room_for_moments(x.shape[-1])
         y = batch_norm(x, self.gamma, self.beta, self.epsilon, activation, moments)
         update_moving_averages([average.data for average in averages], moments, self.momentum)
         return y

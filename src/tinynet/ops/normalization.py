@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinynet import backend
 from tinynet.autodiff import Tensor, composite
 from tinynet.backend import Array
 from tinynet.ops.activation import Activation, linear
@@ -49,6 +50,12 @@ def batch_norm(
     if moments is not None:
         moments[0], moments[1] = mean.data, variance.data
     return standardize(x, gamma, beta, mean, variance, epsilon)
+
+
+@routine
+def room_for_moments(channels: int) -> Array:
+    """A routine, so that a replayed step can have a buffer of its own."""
+    return backend.xp.zeros((2, channels), np.float32)
 
 
 @routine

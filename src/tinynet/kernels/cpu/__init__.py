@@ -20,7 +20,7 @@ KERNELS = {
     "loss": "softmax_crossentropy hits",
     "maxima": "window_max spatial_max",
     "mixing": "window_mean spatial_mean upsample pad",
-    "normalization": "batch_norm standardize update_moving_averages",
+    "normalization": "batch_norm standardize room_for_moments update_moving_averages",
     "pointwise": "add rescale leaky_relu join",
     "recurrent": "recurrence",
     "replay": "repeat",

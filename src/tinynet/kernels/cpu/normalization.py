@@ -243,6 +243,10 @@ def standardize(
     return run(x, (gamma, beta, mean, variance), epsilon, activation, is_measured=False)
 
 
+def room_for_moments(channels: int) -> np.ndarray:
+    return empty((2, channels))
+
+
 def batch_norm(
     x: np.ndarray,
     gamma: Any,
@@ -251,7 +255,7 @@ def batch_norm(
     activation: Any = ops.linear,
     moments: Any = None,
 ) -> Result:
-    moments = empty((2, *x.shape[-1:])) if moments is None else moments
+    moments = room_for_moments(x.shape[-1]) if moments is None else moments
     return run(x, (gamma, beta, *moments), epsilon, activation, is_measured=True)
 
 
@@ -265,7 +269,7 @@ def blend(job: Job, average: Pointer, new: Pointer, size: int, share_of_new: flo
 def update_moving_averages(
     averages: Sequence[np.ndarray], moments: np.ndarray, momentum: float
 ) -> Any:
-    if not mode.stepping:  # too little work to load the compiler for
+    if not mode.stepping:  # too little work to compile for
         return NotImplemented
     for average, new in zip(averages, moments):
         blend(1, average, new, new.size, 1.0 - momentum)
