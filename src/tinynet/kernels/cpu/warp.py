@@ -37,7 +37,7 @@ def offset_of(index: int, length: int, pitch: int, fill_mode: int) -> int:
 
 
 @inline
-def value_at(x: Pointer, offset: int, fill_value: float) -> float:
+def value_at(x: Pointer, offset: int, fill_value: float) -> Any:
     return x[offset] if offset >= 0 else np.float32(fill_value)
 
 
