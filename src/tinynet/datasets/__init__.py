@@ -1,3 +1,4 @@
-"""Data sets, each as `(x_train, y_train), (x_test, y_test)` in uint8."""
+"""MNIST and Fashion-MNIST, with Keras's `load_data()`; and `load(path)` for data of your own."""
 
 from tinynet.datasets import fashion_mnist, idx, mnist
+from tinynet.datasets.own import Dataset, load

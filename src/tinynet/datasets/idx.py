@@ -2,11 +2,16 @@
 
 import gzip
 import math
+import re
 import struct
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from tinynet.datasets.examples import refuse_oversized
 
 Split = tuple[np.ndarray, np.ndarray]
 NAMES = (
@@ -17,6 +22,7 @@ NAMES = (
 )
 UNSIGNED_BYTES = b"\0\0\x08"
 CHUNK = 1 << 20
+TRUSTED = 1 << 26  # a file that claims more bytes is counted before any memory is spent on it
 
 
 def read(path: Path) -> np.ndarray:
@@ -29,16 +35,26 @@ def read(path: Path) -> np.ndarray:
             if kind != UNSIGNED_BYTES or not 1 <= rank <= 4:
                 raise ValueError(f"{path} is not an IDX file of bytes: it starts with {kind!r}.")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
-            # Memory grows with what the file holds, never with what its header claims.
-            values, expected = bytearray(), math.prod(shape)
-            while len(values) <= expected and (chunk := file.read(CHUNK)):
-                values += chunk
+            refuse_oversized(path, expected := math.prod(shape))
+            if not expected:
+                raise ValueError(f"{path} is empty: its shape is {shape}.")
+            if expected > TRUSTED:
+                read_values(path, file, shape, lambda chunk: None)
+                file.seek(4 + 4 * rank)
+            read_values(path, file, shape, (values := bytearray()).extend)
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise ValueError(f"{path} is damaged or cut short: {error}") from None
-    if len(values) != expected:
-        amount = "more" if len(values) > expected else f"only {len(values):,}"
-        raise ValueError(f"{path} claims {expected:,} values, shape {shape}, but holds {amount}.")
     return np.frombuffer(values, np.uint8).reshape(shape)
+
+
+def read_values(path: Path, file: Any, shape: tuple[int, ...], take: Callable[..., None]) -> None:
+    count, expected = 0, math.prod(shape)
+    while count <= expected and (chunk := file.read(CHUNK)):
+        take(chunk)
+        count += len(chunk)
+    if count != expected:
+        amount = "more" if count > expected else f"only {count:,}"
+        raise ValueError(f"{path} claims {expected:,} values, shape {shape}, but holds {amount}.")
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -46,6 +62,18 @@ def find(folder: Path, name: str) -> Path | None:
     spellings = [stem + end for stem in (name, name.replace("-idx", ".idx")) for end in ("", ".gz")]
     paths = [folder / inner / each for inner in ("", name) for each in spellings]
     return next((path for path in paths if path.is_file()), None)
+
+
+def pairs_in(folder: Path) -> list[tuple[str, str]]:
+    """The names of the images and labels of each part present, such as EMNIST's with a prefix."""
+    pairs = []
+    for part in ("train", "t10k|test"):
+        pattern = re.compile(rf"((?:\w.*)?(?:{part}))-(?:images|labels)[-.]idx\d-ubyte(?:\.gz)?")
+        stems = sorted({m[1] for path in folder.iterdir() if (m := pattern.fullmatch(path.name))})
+        if len(stems) > 1:
+            raise ValueError(f"{folder} holds several data sets: {', '.join(stems)}. Keep one.")
+        pairs += [(f"{stem}-images-idx3-ubyte", f"{stem}-labels-idx1-ubyte") for stem in stems]
+    return pairs
 
 
 def load_folder(folder: str | Path) -> tuple[Split, Split]:

@@ -1,0 +1,232 @@
+"""CSV files with an image in each row: a label, and a column for each pixel."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from tinynet.datasets.examples import Examples, examples_of, is_square, refuse_oversized
+
+Line = tuple[int, str]  # its number, and its text
+LONGEST_LINE, MOST_COLUMNS = 1 << 21, 70_000
+BLOCK = 1 << 21  # characters parsed at a time
+DELIMITERS = ",;\t|"
+LABEL_HEADINGS = ("label", "labels", "class", "target", "digit", "category", "y")
+UNUSED_HEADING = re.compile(r"|id|index|image_?id|unnamed: \d+")
+
+
+class Unlabelled(ValueError):
+    """The table has pixels alone, as the test file of a Kaggle competition does."""
+
+
+@dataclass
+class Layout:
+    delimiter: str
+    width: int  # the number of columns
+    label: int
+    pixels: list[int]  # in the order of the image
+    shape: tuple[int, ...] = (-1,)
+
+    def row_type(self, pixel_type: type) -> np.dtype:
+        """A field for each run of pixel columns and one for each other column, named by place."""
+        fields: list[tuple] = []
+        for is_pixel, run in itertools.groupby(range(self.width), set(self.pixels).__contains__):
+            places = list(run)
+            if is_pixel:
+                fields.append((f"pixels {places[0]}", pixel_type, (len(places),)))
+            else:
+                fields += [(str(place), object) for place in places]
+        return np.dtype(fields)
+
+
+def read(path: Path) -> Examples:
+    blocks, labels, numbers = [], [], []
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = filled_lines(file)
+            layout, first_rows = find_layout(next_block(lines, 50))
+            lines = itertools.chain(first_rows, lines)
+            while block := next_block(lines):
+                pixels, names = parse(block, layout)
+                blocks.append(pixels)
+                labels += names
+                numbers += [number for number, _ in block]
+                refuse_oversized("it", len(labels) * len(layout.pixels))
+            refuse_stray_labels(labels, numbers)
+    except UnicodeDecodeError:
+        raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except (ValueError, csv.Error) as error:
+        kind = Unlabelled if isinstance(error, Unlabelled) else ValueError
+        raise kind(f"Cannot read {path}: {error}") from None
+    images = np.concatenate(blocks).reshape(len(labels), *layout.shape)
+    return examples_of(path, images, labels, numbers)
+
+
+def filled_lines(file: TextIO) -> Iterator[Line]:
+    for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+        if len(text) > LONGEST_LINE:
+            raise ValueError(f"line {number} is over the limit of {LONGEST_LINE:,} characters.")
+        if text.strip(f'{DELIMITERS}" \n'):
+            yield number, text
+
+
+def next_block(lines: Iterator[Line], most: int | None = None) -> list[Line]:
+    block, size = [], 0
+    for line in itertools.islice(lines, most):
+        block.append(line)
+        if (size := size + len(line[1])) > BLOCK and len(block) > 2:
+            break
+    return block
+
+
+def cells_of(text: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter))]
+
+
+def number_in(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".")) if cell.isascii() and "_" not in cell else None
+    except ValueError:
+        return None
+
+
+def find_layout(lines: list[Line]) -> tuple[Layout, list[Line]]:
+    """Which column is which, judged by the first lines; and those of them that are images."""
+    # A decimal comma can outnumber the real delimiter, so a comma is the last resort.
+    counts = {d: max((text.count(d) for _, text in lines), default=0) for d in DELIMITERS}
+    delimiter = max(DELIMITERS, key=lambda d: counts[d] / (2 if d == "," else 1))
+    if counts[delimiter] >= MOST_COLUMNS:
+        raise ValueError(f"it has more than the limit of {MOST_COLUMNS:,} columns.")
+    rows = [cells_of(text, delimiter) for _, text in lines]
+    # Titles above the table fill few of their cells, and few of those with numbers.
+    filled = [sum(map(bool, row)) for row in rows]
+    numeric = [sum(number_in(cell) is not None for cell in row) for row in rows]
+    starts = [i for i in range(len(rows)) if filled[i] > max(filled) / 2 or numeric[i] > 3]
+    if not starts or max(numeric) < 2:
+        raise ValueError("it has no rows of pixels between commas, semicolons or tabs.")
+    lines, rows = lines[starts[0] :], rows[starts[0] :]
+
+    headings = [cell.lower() for cell in rows[0]]
+    counting = [cell for cell in headings if cell.isdecimal()]  # pandas numbers its columns
+    is_counting = len(counting) > 9 and counting == [str(i) for i in range(len(counting))]
+    is_named = "label" in headings
+    if not (is_counting or is_named or numeric[starts[0]] < filled[starts[0]] / 2):
+        headings = []
+    else:
+        lines, rows = lines[1:], rows[1:]
+    if not rows:
+        raise ValueError("it has a header but no images.")
+    return columns_of(headings, rows, delimiter), lines
+
+
+def columns_of(headings: list[str], rows: list[list[str]], delimiter: str) -> Layout:
+    width = len(headings or max(rows, key=lambda row: sum(len(r) == len(row) for r in rows)))
+    rows = [row for row in rows if len(row) == width]
+    if headings:
+        used = [i for i, name in enumerate(headings) if not UNUSED_HEADING.fullmatch(name)]
+    else:
+        used = [i for i in range(width) if any(row[i] for row in rows)]
+    named = [headings.index(name) for name in LABEL_HEADINGS if name in headings]
+    if not named and is_square(len(used)):
+        raise Unlabelled(f"its {len(used)} columns are all pixels. Add a column named label.")
+    if len(used) < 2:
+        raise ValueError("it needs a label and pixels in each row.")
+    label = named[0] if named else unnamed_label(used[0], used[-1], rows)
+    pixels = numbered(headings, label) or [i for i in used if i != label]
+    # Headings from 1x1 to 28x28 give the shape; otherwise it is a square.
+    if headings and (size := re.fullmatch(r"(\d{1,4})x(\d{1,4})", headings[pixels[-1]])):
+        shape = int(size[1]), int(size[2])
+        if shape[0] * shape[1] == len(pixels):
+            return Layout(delimiter, width, label, pixels, shape)
+    if not is_square(len(pixels)):
+        raise ValueError(
+            f"beside the label, its rows have {len(pixels)} columns, which are not the pixels of "
+            "a square image. Remove any other columns."
+        )
+    return Layout(delimiter, width, label, pixels)
+
+
+def numbered(headings: list[str], label: int) -> list[int]:
+    """Columns such as pixel0, pixel1 or 1x1, 1x2 by number, if nearly all are of one kind."""
+    kinds = [re.sub(r"\d{1,9}", "#", name) for name in headings]
+    kind = max(sorted(set(kinds)), key=Counter(kinds).__getitem__, default="")
+    columns = [i for i in range(len(kinds)) if kinds[i] == kind and i != label]
+    if "#" not in kind or len(columns) < 0.75 * len(headings):
+        return []
+    return sorted(columns, key=lambda i: [int(n) for n in re.findall(r"\d{1,9}", headings[i])])
+
+
+def unnamed_label(first: int, last: int, rows: list[list[str]]) -> int:
+    """The first column, unless the last has words, or varies while the first is a blank corner."""
+    firsts, lasts = ({number_in(row[i]) for row in rows} for i in (first, last))
+    if None not in firsts and (lasts == {None} or (firsts in ({0}, {255}) and len(lasts) > 1)):
+        return last
+    if None not in firsts and len(firsts) > 1 and len(lasts - {None}) > 1:
+        # Both vary. Labels are small numbers, and pixels seldom all are.
+        small = [all(n is None or n < 100 for n in each) for each in (firsts, lasts)]
+        if small == [False, True]:
+            raise ValueError("the label could be first or last. Add a header that names it label.")
+    return first
+
+
+def parse(block: list[Line], layout: Layout) -> tuple[np.ndarray, list[str]]:
+    """The pixels and labels of some lines. Bytes are tried first, for they parse much faster."""
+    texts = [text for _, text in block]
+    for pixel_type in (np.uint8, np.float32):
+        try:
+            row_type = layout.row_type(pixel_type)
+            table = np.loadtxt(texts, row_type, None, layout.delimiter, quotechar='"', ndmin=1)
+        except ValueError:
+            if layout.delimiter != ",":
+                texts = [re.sub(r",(?=\d)", ".", text) for text in texts]
+            continue
+        pixels = np.hstack([table[name] for name in row_type.names or () if "pixels" in name])
+        if layout.pixels != sorted(layout.pixels):
+            pixels = pixels[:, np.argsort(np.argsort(layout.pixels))]
+        labels = table[str(layout.label)].tolist()
+        is_sound = len(table) == len(block) and 0 <= pixels.min() <= pixels.max() <= 255
+        if is_sound and all(map(is_label, labels)):
+            # Half precision keeps every level of a byte, also when divided by 255.
+            return pixels if pixel_type is np.uint8 else pixels.astype(np.float16), labels
+    faults = (f"line {number} {fault}." for number, text in block for fault in check(text, layout))
+    raise ValueError(next(faults, f"lines {block[0][0]} to {block[-1][0]} have stray quotes."))
+
+
+def refuse_stray_labels(labels: list[str], numbers: list[int]) -> None:
+    """A slip of the keyboard, or a row of totals, must not become a class."""
+    counts = Counter(labels)
+    words = [label for label in counts if number_in(label.strip()) is None]
+    spellings: dict[str, str] = {}
+    for word in words:
+        plain = word.strip().casefold()
+        if counts[word] == 1 and (len(counts) > 2 * len(words) or plain in ("total", "sum")):
+            doubt = "which does not look like a class"
+        elif len(plain) > 1 and spellings.setdefault(plain, word.strip()) != word.strip():
+            doubt = f"but an earlier line has {spellings[plain]!r}"  # "a" and "A" may differ
+        else:
+            continue
+        raise ValueError(f"line {numbers[labels.index(word)]} has {word!r} for a label, {doubt}.")
+
+
+def is_label(cell: str) -> bool:
+    return cell.strip().lower() not in ("", "nan", "n/a", "#n/a", "null") and len(cell) <= 255
+
+
+def check(text: str, layout: Layout) -> Iterator[str]:
+    """What is wrong with a line."""
+    cells = cells_of(text, layout.delimiter)
+    if len(cells) != layout.width:
+        yield f"has {len(cells)} columns, not {layout.width}"
+        return
+    if not is_label(cells[layout.label]):
+        yield f"has {cells[layout.label][:20]!r} in column {layout.label + 1}, not a label"
+    for i in layout.pixels:
+        value = None if layout.delimiter == "," and "," in cells[i] else number_in(cells[i])
+        if value is None or not 0 <= value <= 255:
+            yield f"has {cells[i][:20]!r} in column {i + 1}, not a pixel from 0 to 255"
