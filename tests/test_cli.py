@@ -1,17 +1,25 @@
+"""`tinynet train`: its results, and that they are never lost."""
+
 import json
+import os
+import signal
 import statistics
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from helpers import idx_bytes
+from helpers import assert_same_bits, idx_bytes
 from PIL import Image
 
+import tinynet as tn
 from tinynet.cli import main
 from tinynet.datasets import idx
 
 
 @pytest.fixture
-def data(tmp_path, digits):
+def data(tmp_path, digits, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     images, labels = np.uint8(digits[0][..., 0] * 255), digits[1]
     for name, array in zip(idx.NAMES, (images[:2000], labels[:2000], images[2000:], labels[2000:])):
         (tmp_path / name).write_bytes(idx_bytes(array))
@@ -22,8 +30,8 @@ def train(*arguments):
     return main(["train", *map(str, arguments)])
 
 
-def test_train_writes_its_results(data, tmp_path, capsys, backend):
-    out = tmp_path / "out"
+def test_train_writes_its_results(data, capsys, backend):
+    out = data / "out"
     assert (
         train("mnist-mlp", "--epochs", 3, "--data", data, "--out", out, "--backend", backend) == 0
     )
@@ -34,25 +42,105 @@ def test_train_writes_its_results(data, tmp_path, capsys, backend):
     assert len(results["history"]["val_accuracy"]) == 3
     assert Image.open(out / "history.png").format == "PNG"
     assert "242,762" in capsys.readouterr().out
+    assert sorted(os.listdir(out)) == ["history.png", "metrics.json", "model.keras", "run.json"]
+
+    x, y = idx.load_folder(data)[1]
+    scores = tn.models.load_model(out / "model.keras").evaluate(
+        x.reshape(-1, 784) / 255, np.eye(10)[y]
+    )
+    assert scores == pytest.approx([results["test_loss"], results["test_accuracy"]], 1e-5)
 
 
-def test_results_are_never_overwritten(data, tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for _ in range(2):
-        assert train("fashion-cnn", "--epochs", 1, "--data", data) == 0
-    assert len(list(tmp_path.glob("runs/*/metrics.json"))) == 2
-    assert train("fashion-cnn", "--data", data, "--out", "runs/fashion-cnn-1") == 1
+def test_results_are_overwritten_only_when_asked(data, capsys):
+    command = ["mnist-mlp", "--epochs", 1, "--data", data]
+    assert train(*command) == train(*command) == 0
+    assert len(list(data.glob("runs/*/metrics.json"))) == 2
+    model = data / "runs/mnist-mlp-1/model.keras"
+    command, before = [*command, "--out", model.parent], model.read_bytes()
+    assert train(*command) == 1
     assert "another run" in capsys.readouterr().err
+    assert train(*command, "--seed", 1, "--resume") == 1
+    assert "seed 0, not 1" in capsys.readouterr().err
+    assert train(*command, "--resume") == 0
+    assert model.read_bytes() == before
+    assert train(*command, "--seed", 1, "--overwrite") == 0
+    assert model.read_bytes() != before
+
+
+def test_a_run_that_failed_at_once_does_not_hold_its_folder(data, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tn.Model, "fit", lambda *args, **named: 1 / 0)
+        assert train("mnist-mlp", "--data", data, "--out", "out") == 1
+    assert os.listdir("out") == []
+
+
+def state_of(folder):
+    model = tn.models.load_model(folder / "model.keras")
+    slots = [slot for w in model.weights for slot in model.optimizer.state[w]]
+    history = json.loads((folder / "metrics.json").read_text())["history"]
+    return [*model.get_weights(), *slots, *history.values()]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize(
+    ("how", "out"), [("SIGINT", []), ("SIGKILL", ["--out", "runs/mnist-mlp-1"])]
+)
+def test_a_resumed_run_ends_with_the_same_bits(how, out, data, capsys):
+    command = ["mnist-mlp", "--epochs", "25", "--data", str(data)]
+    assert train(*command, "--out", "whole") == 0
+    arguments = [sys.executable, "-m", "tinynet", "train", *command, *out]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(arguments, **pipes) as process:
+        next(line for line in process.stdout if "Epoch 3/25 -" in line)
+        process.send_signal(getattr(signal, how))
+        _, errors = process.communicate()
+    if how == "SIGINT":
+        assert process.returncode == 130
+        assert "--resume" in errors
+        assert "Traceback" not in errors
+    assert not (data / "runs/mnist-mlp-1/metrics.json").exists()
+
+    capsys.readouterr()
+    assert train(*command, *out, "--resume") == 0
+    assert f"Epoch {3 if how == 'SIGINT' else 2}/25 -" not in capsys.readouterr().out
+    assert_same_bits(state_of(data / "runs/mnist-mlp-1"), state_of(data / "whole"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_ctrl_c_does_not_wait_for_native_code():
+    script = """
+import hashlib, os, signal, threading
+from tinynet.cli.interrupts import prompt_interrupts
+with prompt_interrupts("Stopped."):
+    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**30)  # minutes without a line of Python
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr.strip()) == (130, b"tinynet: Stopped.")
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["--data", "nowhere"], "nowhere"), (["--epochs", 0], "--epochs"), (["--seed", -1], "seed")],
+    [
+        (["--data", "nowhere"], "nowhere"),
+        (["--data", idx.NAMES[0]], "give the folder"),
+        (["--data", ".", "--out", idx.NAMES[0]], idx.NAMES[0]),
+        (["--epochs", 0], "--epochs"),
+        (["--seed", -1], "seed"),
+    ],
 )
-def test_an_error_is_one_line(arguments, cause, capsys):
+def test_an_error_is_one_line(arguments, cause, data, capsys):
     assert train("mnist-mlp", *arguments) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_a_bad_backend_in_the_environment_is_one_line():
+    command = [sys.executable, "-m", "tinynet", "gradcheck", "exp"]
+    done = subprocess.run(command, env=os.environ | {"TINYNET_BACKEND": "gpu"}, capture_output=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert b"'gpu'" in line
 
 
 @pytest.mark.slow

@@ -12,10 +12,13 @@ from tinynet import (
     models,
     ops,
     optimizers,
+    pictures,
     plots,
     preprocessing,
     regularizers,
+    reports,
     saving,
+    study,
     utils,
 )
 from tinynet.autodiff import Tensor, grad, gradients, no_grad, op
@@ -28,6 +31,7 @@ from tinynet.metrics import Metric
 from tinynet.models import Model, Sequential
 from tinynet.optimizers import Optimizer
 from tinynet.regularizers import Regularizer
+from tinynet.study import detect_anomaly, draw_graph, explain
 
 __version__ = "0.1.0"
 

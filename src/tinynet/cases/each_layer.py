@@ -1,0 +1,72 @@
+"""A case or more for each layer, as it runs in training. The check covers its weights too."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tinynet import layers, nests, ops
+from tinynet.autodiff import Tensor
+from tinynet.cases import Case
+
+ROWS, IMAGES, VOLUMES = (2, 5, 2), (2, 4, 5, 2), (1, 3, 4, 3, 2)
+BY_RANK = {1: ROWS, 2: IMAGES, 3: VOLUMES}
+
+
+def case(kind: str, inputs: list[Any], *args: Any, fixed: Any = None, **named: Any) -> Case:
+    """`fixed` is an input that has no gradient, for a layer that takes no other."""
+
+    @functools.cache
+    def built(*shapes: Any) -> layers.Layer:
+        layer = getattr(layers, kind)(*args, **named, name=kind)
+        layer.compute_output_shape(list(shapes) if len(shapes) > 1 else shapes[0])
+        rng = np.random.default_rng(0)  # a bias of 0 or a scale of 1 could hide a fault
+        for weight in layer.trainable_weights:
+            weight.assign(rng.normal(0, 0.5, weight.shape))
+        return layer
+
+    def run(*xs: Tensor) -> Tensor:
+        xs = xs or (Tensor(fixed),)
+        outputs = built(*(x.shape for x in xs))(list(xs) if len(xs) > 1 else xs[0], training=True)
+        return ops.concatenate([y.reshape(-1) for y in nests.flatten(outputs)])
+
+    return Case(run, *inputs)
+
+
+LAYER_CASES: dict[str, list[Case]] = {}
+
+
+def add(kind: str, *args: Any, **named: Any) -> None:
+    LAYER_CASES.setdefault(kind, []).append(case(kind, *args, **named))
+
+
+add("Dense", [(3, 4)], 5, "tanh")
+add("Dense", [ROWS], 3, use_bias=False)
+add("Activation", [(3, 4)], "softmax")
+add("Dropout", [(3, 4)], 0.4, seed=1)
+add("Flatten", [IMAGES])
+add("Reshape", [IMAGES], (-1, 4))
+add("Rescaling", [IMAGES], 0.5, 1)
+add("Softmax", [ROWS])
+add("ReLU", [ROWS], max_value=1, negative_slope=0.1)
+add("LeakyReLU", [ROWS])
+add("BatchNormalization", [IMAGES])
+add("Embedding", [], 5, 3, fixed=np.array([[0.0, 3, 3], [4, 0, 1]]))
+add("UpSampling1D", [ROWS], 3)
+add("UpSampling2D", [IMAGES], (2, 3))
+add("ZeroPadding2D", [IMAGES], ((1, 0), (2, 1)))
+add("RandomFlip", [IMAGES], seed=1)
+add("RandomRotation", [IMAGES], 0.2, seed=1)
+add("RandomTranslation", [IMAGES], 0.3, 0.3, seed=1)
+add("RandomZoom", [IMAGES], 0.3, seed=1)
+for rank, shape in BY_RANK.items():
+    add(f"Conv{rank}D", [shape], 3, 2, strides=2, padding="same", activation="tanh")
+    add(f"Conv{rank}DTranspose", [shape], 2, 3, strides=2, padding="same")
+    for pooling in ("MaxPooling", "AveragePooling"):
+        add(f"{pooling}{rank}D", [shape], 2, padding="same")
+        add(f"Global{pooling}{rank}D", [shape])
+for merge in ("Add", "Average", "Concatenate", "Multiply", "Subtract"):
+    add(merge, [ROWS, ROWS])
+for recurrent in ("SimpleRNN", "LSTM", "GRU"):
+    add(recurrent, [(2, 3, 2)], 2)
+    add(recurrent, [(2, 3, 2)], 2, return_sequences=True, return_state=True, dropout=0.3, seed=1)

@@ -1,0 +1,96 @@
+"""The folder of a training run. Its `run.json` says which command it belongs to."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tinynet.files import atomic
+
+SETTINGS, CHECKPOINT = "run.json", "checkpoint"
+MODEL, HISTORY, METRICS = RESULTS = "model.keras", "history.png", "metrics.json"
+Settings = dict[str, Any]
+
+
+def write(path: Path, content: Any) -> None:
+    """Text, a dict as JSON, or a figure. The file appears whole or not at all."""
+    with atomic(path) as scratch:
+        if isinstance(content, str | dict):
+            text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
+            scratch.write_text(text, "utf-8", "replace", newline="")
+        else:
+            content.savefig(scratch, format=path.suffix[1:] or "png")
+
+
+def settings_in(folder: Path) -> Settings | None:
+    try:
+        return dict(json.loads((folder / SETTINGS).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / METRICS).exists()  # it is written last
+
+
+def to_resume(out: Path | None, settings: Settings) -> Path | None:
+    """The folder of an earlier run of this command, if there is one. The newest unfinished wins."""
+    if out is None:
+        folders = [f for f in Path("runs").glob("*") if settings_in(f) == settings]
+        age = {folder: (folder / SETTINGS).stat().st_mtime_ns for folder in folders}
+        return max(folders, key=lambda f: (not is_finished(f), age[f]), default=None)
+    if (earlier := settings_in(out)) is None:
+        return None
+    for key, value in settings.items():
+        if earlier.get(key) != value:
+            difference = "other data" if key == "data" else f"{key} {earlier.get(key)}, not {value}"
+            raise ValueError(f"The run in {out} has {difference}. --resume needs the same command.")
+    return out
+
+
+def start(out: Path | None, settings: Settings, overwrite: bool) -> Path:
+    """Claim a folder that holds no other run."""
+    if out is None:
+        Path("runs").mkdir(exist_ok=True)
+        for n in itertools.count(1):
+            try:
+                (out := Path("runs", f"{settings['recipe']}-{n}")).mkdir()
+                break
+            except FileExistsError:
+                continue
+    assert out
+    out.mkdir(parents=True, exist_ok=True)
+    if found := [name for name in (*RESULTS, SETTINGS, CHECKPOINT) if (out / name).exists()]:
+        if not overwrite:
+            can_resume = settings_in(out) == settings and not is_finished(out)
+            raise FileExistsError(
+                f"{out} holds {found[0]} from another run. Choose another --out, or add "
+                + "--resume to go on with it, or " * can_resume
+                + "--overwrite to replace it."
+            )
+        # The earlier model stays until the new one replaces it.
+        (out / METRICS).unlink(missing_ok=True)
+        drop_checkpoint(out)
+    write(out / SETTINGS, settings)
+    return out
+
+
+def drop_checkpoint(folder: Path) -> None:
+    shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+    for draft in folder.glob(".unfinished-*"):  # of a write that was killed
+        draft.unlink()
+
+
+@contextmanager
+def released_if_empty(folder: Path) -> Iterator[None]:
+    """A run that fails with nothing to keep leaves its folder free for the next try."""
+    try:
+        yield
+    except Exception:
+        if not any(folder.glob(f"{CHECKPOINT}/*")):
+            drop_checkpoint(folder)
+            (folder / SETTINGS).unlink(missing_ok=True)
+        raise

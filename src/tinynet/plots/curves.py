@@ -1,0 +1,86 @@
+"""The loss and the metrics, epoch by epoch."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tinynet.callbacks import Callback, History, Logs
+from tinynet.files import atomic, prepare
+from tinynet.plots.canvas import BLUE, ORANGE, Figure, literal, new_figure
+
+
+def history(record: History | Mapping[str, Sequence[float]]) -> Figure:
+    """A panel for the loss and for each metric, on the training and the validation data."""
+    figure = new_figure(1, 1)
+    draw_history(figure, record)
+    return figure
+
+
+def draw_history(figure: Figure, record: Any, last_epoch: int | None = None) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    curves = getattr(record, "history", record)
+    if not (names := [name for name in curves if not name.startswith("val_")]):
+        raise ValueError("The history is empty: no epoch has finished.")
+    epochs = [epoch + 1 for epoch in getattr(record, "epoch", range(len(curves[names[0]])))]
+    figure.clear()
+    figure.set_size_inches(4.5 * len(names), 3.4)
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names):
+        for label, key, colour in (("training", name, BLUE), ("validation", f"val_{name}", ORANGE)):
+            if key in curves:
+                axes.plot(epochs, curves[key], marker=".", label=label, color=colour)
+        axes.set(title=literal(name), xlabel="epoch")
+        if last_epoch:
+            axes.set_xlim(epochs[0] - 0.3, last_epoch + 0.3)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+        axes.legend()
+
+
+class LiveHistory(Callback):
+    """Redraws the curves after each epoch: in the file `path`, or else a notebook or a window."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = None if path is None else Path(path)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.record, self.figure = History(), new_figure(9, 3.4)
+        shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+        if self.path:
+            prepare(self.path)
+            self.show = self.write_file
+        elif hasattr(shell, "kernel"):
+            from IPython.display import display
+
+            output = display("Training...", display_id=True)
+            self.show = lambda: output.update(self.figure)
+        else:
+            self.open_window()
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self.record.on_epoch_end(epoch, logs)
+        draw_history(self.figure, self.record, self.params["epochs"])
+        self.show()
+
+    def write_file(self) -> None:
+        assert self.path
+        with atomic(self.path) as scratch:  # a viewer never sees half a file
+            self.figure.savefig(scratch, format=self.path.suffix[1:] or "png")
+
+    def open_window(self) -> None:
+        from matplotlib import pyplot
+
+        self.figure = pyplot.figure(layout="constrained")
+        canvas = self.figure.canvas
+        if canvas.required_interactive_framework:
+            self.figure.show()
+        else:
+            pyplot.close(self.figure)
+            print("tinynet: there is no display, so give LiveHistory a path.", file=sys.stderr)
+
+        def show() -> None:
+            canvas.draw()
+            canvas.flush_events()
+
+        self.show = show

@@ -1,0 +1,101 @@
+"""A debugging mode that stops at the first NaN or infinity."""
+
+import linecache
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from tinynet import backend
+from tinynet.autodiff import Op, Tensor, input_gradients
+from tinynet.backend import Array, setting
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """Inside this block, the first op that gives a NaN or an infinity raises FloatingPointError."""
+    with setting(watcher=Detector()), np.errstate(all="ignore"):
+        yield
+
+
+class Detector:
+    """A watcher. It notes on each result the user's line, for the backward pass to name."""
+
+    def forward(self, op: Op, inputs: list[Any], y: Tensor, kernel: Any) -> None:
+        vars(y)["line"] = users_line()
+        if not (fault := fault_in(y.data)) or is_in_gradient_rule():
+            return
+        given = [x for x in inputs if x is not None]
+        # The -inf that pads a max-pool, or that masks a softmax, is there on purpose.
+        if fault != "NaN" and (op.name == "pad" or any(map(is_deliberate, given))):
+            vars(y)["is_deliberate"] = True
+            return
+        if kernel and y.node:  # the readable op will say which of its parts it was
+            settings, named = y.node.settings
+            with setting(kernels=False):
+                op(*inputs, *settings, **named)
+        verb = "was given" if any(fault_in(x.data) for x in given) else "produced"
+        raise anomaly(f"{op.name} {verb} {fault} in the forward pass", y, given)
+
+    def backward(self, y: Tensor, g: Tensor, shares: list[Tensor]) -> None:
+        assert y.node
+        if fault := next(filter(None, (fault_in(share.data) for share in shares)), None):
+            verb = "was given" if fault_in(g.data) else "produced"
+            what = f"The gradient of {y.node.op.name} {verb} {fault} in the backward pass"
+            raise anomaly(what, y, [x for x in y.node.inputs if x is not None], g)
+
+    def routine(self, function: Any, args: Sequence[Any], kernel: Any) -> None:
+        for weight, *_ in args[1] if function.__name__ == "update" else ():
+            if fault := fault_in(weight):
+                raise FloatingPointError(
+                    f"The optimizer's update produced {fault} in a weight of shape {weight.shape}, "
+                    f"from finite gradients, at {quoted(*users_line())}\nLower the learning rate."
+                )
+
+
+def fault_in(array: Array) -> str | None:
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return None
+    return "NaN" if np.isnan(array).any() else "infinity"
+
+
+def is_deliberate(x: Tensor) -> bool:
+    is_constant = x.ndim == 0 and "line" not in vars(x) and not x.requires_grad
+    return "is_deliberate" in vars(x) or (is_constant and fault_in(x.data) == "infinity")
+
+
+def frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def is_in_gradient_rule() -> bool:
+    """A rule's own ops are judged together, by the gradient that they end with."""
+    return any(frame.f_code is input_gradients.__code__ for frame in frames())
+
+
+def users_line() -> tuple[str, int]:
+    for frame in frames():
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("tinynet", "contextlib"):
+            break
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def quoted(file: str, line: int) -> str:
+    return f"{file}:{line}\n    {linecache.getline(file, line).strip()}".rstrip()
+
+
+def anomaly(what: str, y: Tensor, inputs: list[Tensor], g: Tensor | None = None) -> Exception:
+    lines = [f"{what}, at {quoted(*vars(y).get('line', users_line()))}"]
+    named = {getattr(x, "name", None) or f"input {i}": x for i, x in enumerate(inputs)}
+    for name, x in (named if g is None else named | {"incoming gradient": g}).items():
+        values = backend.to_host(x.data).astype(float)
+        finite = values[np.isfinite(values)]
+        line = f"  {name}: shape {x.shape}"
+        if finite.size:
+            line += f", from {finite.min():.4g} to {finite.max():.4g}"
+        lines.append(line + f", {x.size - finite.size:,} not finite" * (finite.size < x.size))
+    return FloatingPointError("\n".join(lines))

@@ -1,0 +1,137 @@
+"""A drawing of the computation behind a tensor."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tinynet.autodiff import Tensor
+from tinynet.plots.canvas import BLUE, RED, Figure, literal, new_figure
+
+MOST_BOXES = 80
+BOX_WIDTH, BOX_HEIGHT, COLUMN, ROW, LANE = 2.1, 0.62, 2.3, 0.95, 0.3  # inches
+
+
+def draw_graph(output: Tensor, names: Mapping[str, Tensor] | None = None) -> Figure:
+    """A box for each tensor, with its op, shape, values and, after `backward()`, its gradient.
+
+    `names` labels tensors, as in `{"w": w}`. Of a large graph, the end nearest `output` is drawn.
+    """
+    if not isinstance(output, Tensor):
+        raise TypeError(f"draw_graph takes a Tensor, not {type(output).__name__}.")
+    sources, is_whole = sources_behind(output)
+    places, routes = lay_out(sources)
+    (left, bottom), (right, top) = (f(list(places.values()), 0) for f in (np.min, np.max))
+    figure = new_figure(right - left + COLUMN, top - bottom + ROW + 0.3 * (not is_whole))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_xlim(left - COLUMN / 2, right + COLUMN / 2)
+    axes.set_ylim(bottom - ROW / 2, bottom - ROW / 2 + figure.get_figheight())
+    axes.set_axis_off()
+    figure.set_layout_engine("none")
+    if not is_whole:
+        figure.suptitle(f"The last {len(sources)} tensors of a larger graph", y=1, size=9)
+    for route in routes:
+        draw_edge(axes, [places[stop] for stop in route])
+    labels = {tensor: name for name, tensor in (names or {}).items()}
+    for tensor in sources:
+        x, y = places[tensor]
+        draw_box(axes, x, y, tensor, labels.get(tensor, getattr(tensor, "name", None)))
+    return figure
+
+
+def sources_behind(output: Tensor) -> tuple[dict[Tensor, list[Tensor]], bool]:
+    """The inputs of each tensor that is drawn, and whether those are all of the graph."""
+    found: dict[Tensor, list[Tensor]] = {output: []}
+    for y in (queue := [output]):
+        inputs = dict.fromkeys(x for x in (y.node.inputs if y.node else ()) if x is not None)
+        new = [x for x in inputs if x not in found]
+        if len(found) + len(new) > MOST_BOXES:
+            return found, False
+        found |= {y: list(inputs)} | {x: [] for x in new}
+        queue += new
+    return found, True
+
+
+def lay_out(sources: dict[Tensor, list[Tensor]]) -> tuple[dict[Any, Any], list[list[Any]]]:
+    """Rows by distance from the output. An edge takes a lane in each row that it passes."""
+    newest_first = sorted(sources, key=lambda y: -y.node.serial if y.node else 1)
+    depth = dict.fromkeys(sources, 0)
+    for y in newest_first:
+        for x in sources[y]:
+            depth[x] = max(depth[x], depth[y] + 1)
+    rows: list[dict[Any, list[Any]]] = [{} for _ in range(max(depth.values()) + 1)]
+    rows[0][newest_first[0]] = []  # each row maps its members to their users in the row below
+    routes = []
+    for y in newest_first:
+        for x in sources[y]:
+            route = [y, *((id(x), d) for d in range(depth[y] + 1, depth[x])), x]
+            for d, (user, stop) in enumerate(zip(route, route[1:]), depth[y] + 1):  # noqa: RUF007
+                rows[d].setdefault(stop, []).append(user)
+            routes.append(route[::-1])
+    places: dict[Any, tuple[float, float]] = {}
+    for d, row in enumerate(rows):
+        wishes = {stop: np.mean([places[u][0] for u in users] or 0) for stop, users in row.items()}
+        order = sorted(row, key=wishes.__getitem__)
+        widths = np.array([COLUMN if isinstance(stop, Tensor) else LANE for stop in order])
+        centres = widths.cumsum() - widths / 2
+        # Ops keep above their users if they can; lanes give way to them, and leaves to both.
+        pulls = [(100 if s.node else 0.01) if isinstance(s, Tensor) else 1 for s in order]
+        centres += rising([wishes[stop] for stop in order] - centres, pulls)
+        places |= {stop: (centre, d * ROW) for stop, centre in zip(order, centres)}
+    return places, routes
+
+
+def rising(values: np.ndarray, weights: list[float]) -> np.ndarray:
+    """The nearest sequence that never falls: shifts that leave no two boxes overlapping."""
+    runs: list[tuple[float, float, int]] = []  # the mean, weight and length of each level run
+    for value, weight in zip(values, weights):
+        length = 1
+        while runs and runs[-1][0] > value:
+            mean, heft, count = runs.pop()
+            value = (mean * heft + value * weight) / (heft + weight)
+            weight, length = weight + heft, length + count
+        runs.append((value, weight, length))
+    return np.repeat([run[0] for run in runs], [run[2] for run in runs])
+
+
+def draw_edge(axes: Any, stops: list[tuple[float, float]]) -> None:
+    half = BOX_HEIGHT / 2
+    points = [(x, y + side) for x, y in stops for side in (half, -half)][1:-1]
+    (x0, _), (x1, y1) = points[-2:]
+    tip = (x1 + np.clip((x0 - x1) / 4, -BOX_WIDTH / 3, BOX_WIDTH / 3), y1)
+    axes.plot(*zip(*points[:-1]), color="0.45", linewidth=1)
+    arrow = {"arrowstyle": "-|>", "color": "0.45", "shrinkA": 0, "shrinkB": 0}
+    axes.annotate("", tip, points[-2], arrowprops=arrow)
+
+
+def draw_box(axes: Any, x: float, y: float, tensor: Tensor, name: str | None) -> None:
+    from matplotlib.patches import FancyBboxPatch
+
+    if tensor.node:
+        title, colour = " = ".join(filter(None, [name, tensor.node.op.name])), "#fff8e6"
+    elif tensor.requires_grad:
+        title, colour = name or "parameter", "#e3eefa"
+    else:
+        title, colour = name or "constant", "#f1f1f1"
+    corner = x - BOX_WIDTH / 2, y - BOX_HEIGHT / 2
+    style = "round,pad=0,rounding_size=0.07"
+    axes.add_patch(FancyBboxPatch(corner, BOX_WIDTH, BOX_HEIGHT, style, fc=colour, ec="0.45"))
+    shape = f" {tensor.shape}" * bool(tensor.ndim)
+    lines = [(literal(title, max(31 - len(shape), 8)) + shape, "black")]
+    lines.append((f"value {describe(tensor)}", BLUE))
+    if tensor.grad is not None:
+        lines.append((f"grad {describe(tensor.grad)}", RED))
+    for i, (text, ink) in enumerate(lines):
+        height = y + 0.18 * ((len(lines) - 1) / 2 - i)
+        weight = "normal" if i else "bold"
+        axes.text(x, height, text, color=ink, ha="center", va="center", size=8, weight=weight)
+
+
+def describe(tensor: Tensor) -> str:
+    """A few values in full, and of more their range."""
+    values = np.asarray(tensor, float).ravel() + 0.0  # no "-0"
+    if tensor.ndim == 0:
+        return f"{values[0]:.4g}"
+    if values.size <= 4 and len(text := ", ".join(f"{value:.3g}" for value in values)) <= 25:
+        return f"[{text}]"
+    return f"from {values.min():.3g} to {values.max():.3g}"
