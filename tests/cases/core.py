@@ -59,6 +59,10 @@ KERNEL_CASES = {
         conv((6, 40, 9), 5, 24, 2, "same", pool=(2, 2)),
         conv((2, 5, 6, 7, 3), (2, 3, 2), 5, pool=(2, 2)),
         conv((2, 10, 10, 4), 3, 5, activation=ops.linear, pool=(3, 2, "same"), rate=0.2),
+        # The CPU runs vectors along the pixels for these, forward or backward.
+        conv((3, 19, 17, 21), 3, 1, 1, "same", activation=ops.linear),
+        conv((5, 70, 2), 7, 37, 1, "valid", 2, rate=0.2),
+        conv((11, 9, 8, 17), (4, 3), 2, 1, "same"),
         # Winograd takes these on the CPU.
         conv((5, 26, 26, 32), 3, 64, pool=(2, 2), rate=0.25),
         conv((9, 7, 9, 43), 3, 75, 1, "same", activation=ops.linear),

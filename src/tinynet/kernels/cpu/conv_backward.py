@@ -5,17 +5,18 @@ With dz the gradient of the convolution's own output, as (positions, filters):
     dw = patches' @ dz        summed by each task, and then over the tasks in a fixed order
     dx: dz @ w' gives each patch's gradient, which is added into the image one run at a time
 
-Behind max-pooling and ReLU most of dz is zero, and then both products visit only the rest.
+Behind max-pooling and ReLU most of dz is zero, and then both products visit only the rest. Where
+the forward pass has a better method than the direct one, dx goes through that instead.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet.autodiff import Shape
-from tinynet.kernels.accepts import output_shape
-from tinynet.kernels.cpu.conv_plan import Plan, crop, padded, plan_conv
+from tinynet.kernels.cpu.conv_forward import beats_direct, convolve, cycles_of
+from tinynet.kernels.cpu.conv_plan import Gate, Geometry, Plan, crop, pad, plan_conv
 from tinynet.kernels.cpu.copying import add_column_sums, fill, transpose
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
 from tinynet.kernels.cpu.dropout import undo_relu
@@ -29,13 +30,13 @@ from tinynet.kernels.cpu.product import (
     Matrix,
     Pointer,
     Rows,
+    dense_cycles,
     mark_nonzeros,
     product,
-    sparse_is_faster,
+    sparse_cycles,
     sparse_product,
 )
 from tinynet.kernels.cpu.team import THREADS, Job, own, parallel, scratch, share, task_count
-from tinynet.ops.windows import Window
 
 CHUNK = 192  # positions at a time
 FILTER_CHUNK = 64
@@ -54,16 +55,16 @@ class Scatter(NamedTuple):
 
 
 @functools.lru_cache(256)
-def plan_scatter(image: Shape, window: Window, filters: int) -> Scatter:
-    plan = plan_conv(image, window, filters)
-    numbers = np.arange(len(plan.origins)).reshape(output_shape((plan.group, *image), window, 1))
+def plan_scatter(geometry: Geometry) -> Scatter:
+    plan, steps = plan_conv(geometry), np.arange(geometry.filters)
+    numbers = np.arange(len(plan.origins)).reshape(plan.group, *geometry.positions)
     order = np.concatenate([each.ravel(order="F") for each in numbers])
-    steps = np.arange(filters)
-    return Scatter(plan.origins[order], order * filters, steps * plan.patch, steps * CHUNK, steps)
+    dz_rows = order * geometry.filters
+    return Scatter(plan.origins[order], dz_rows, steps * plan.patch, steps * CHUNK, steps)
 
 
 @inner
-def mostly_zero(g: Pointer, gate: Any, size: int, plan: Plan, pooling: Pooling) -> bool:
+def mostly_zero(g: Pointer, gate: Gate, size: int, plan: Plan, pooling: Pooling) -> bool:
     """Judged on a sample, which every task takes alike."""
     y, is_relu, _ = gate
     found = 0
@@ -71,7 +72,9 @@ def mostly_zero(g: Pointer, gate: Any, size: int, plan: Plan, pooling: Pooling) 
         at = i * 0x9E3779B1 % min(size, 1 << 15)
         found += g[at] != 0 and (not is_relu or y[at] > 0)
     density = found / SAMPLE * (pooling.positions / plan.positions if pooling.tap_count else 1.0)
-    return sparse_is_faster(int(density * 64 * 64), 64, plan.run, 64) and plan.run >= 2 * LANES
+    # Cycles for each position and run. With few filters the dense product's lanes are mostly idle.
+    sparse = sparse_cycles(density * plan.filters, plan.filters / 64, plan.run)
+    return sparse + plan.filters / 8 < dense_cycles(plan.run, plan.filters, 1)
 
 
 @inner
@@ -129,7 +132,7 @@ def backward(
     partials: Pointer,
     needs: Any,
     g: Pointer,
-    gate: Any,
+    gate: Gate,
     winners: Pointer,
     x: Pointer,
     turned_kernel: Pointer,
@@ -148,6 +151,8 @@ def backward(
     dw = own(spare[3], job) if is_sparse else partial
     fill(dw, kernel_size, 0.0)
     fill(partial + kernel_size, filters, 0.0)
+    is_padded = padding.size != padding.padded_size
+    fill(spare_x, plan.group * padding.padded_size * is_padded, 0.0)
 
     first, end = share(job, images, 1)
     for n in range(first, end, plan.group):
@@ -161,11 +166,12 @@ def backward(
             unpool_images(spare_z, dz, winners + at, count, pooling)
             dz = spare_z
         if needs[1]:
-            source = padded(spare_x, x + n * padding.size, count, padding)
+            if is_padded:
+                pad(spare_x, x, Gate(x, False, 1.0), n, count, padding)
+            source = spare_x if is_padded else x + n * padding.size
             add_kernel_gradient(dw, source, dz, rows, plan, scatter, is_sparse)
         if needs[0]:
-            is_padded = padding.size != padding.padded_size
-            target = spare_x if is_padded else dx + n * padding.size
+            target = own(spare[4], job) if is_padded else dx + n * padding.size
             fill(target, count * padding.padded_size, 0.0)
             add_input_gradient(target, turned_kernel, dz, rows, plan, scatter, is_sparse)
             if is_padded:
@@ -180,52 +186,42 @@ def turn(job: Job, target: Pointer, source: Pointer, rows: int, columns: int) ->
     transpose(target + first, rows, source + first * columns, columns, end - first, columns)
 
 
+@parallel
+def flip(job: Job, target: Pointer, w: Pointer, taps: int, channels: int, filters: int) -> None:
+    """(taps, channels, filters) -> (taps in reverse, filters, channels)"""
+    first, end = share(job, taps, 1)
+    for t in range(first, end):
+        source = w + (taps - 1 - t) * channels * filters
+        transpose(target + t * channels * filters, channels, source, filters, channels, filters)
+
+
 def conv_gradients(
     g: np.ndarray,
-    gate: tuple[
-        np.ndarray, bool, float
-    ],  # the block's output, whether ReLU made it, dropout's scale
+    gate: Gate,
     winners: np.ndarray,
     x: np.ndarray,
     kernel: np.ndarray,
-    window: Window,
+    geometry: Geometry,
     pooling: Pooling,
     needs: list[bool],
-    work: int,
 ) -> tuple[np.ndarray, ...]:
-    geometry = (x.shape[1:], window, kernel.shape[-1])
-    plan, scatter = plan_conv(*geometry), plan_scatter(*geometry)
-    dx = turned = NOTHING
-    if needs[0]:
-        dx, turned = empty(x.shape), empty(kernel.size)
+    plan, images, scatters = plan_conv(geometry), len(x), needs[0]
+    dx, turned = (empty(x.shape), empty(kernel.size)) if needs[0] else (NOTHING, NOTHING)
+    is_plain = set(geometry.window.strides) == {1} and not pooling.tap_count
+    if needs[0] and is_plain and beats_direct(geometry.reversed(), images):
+        taps, scatters = math.prod(geometry.window.size), False
+        flip(task_count(kernel.size // 4, taps), turned, kernel, taps, *kernel.shape[-2:])
+        convolve(dx, g, turned, geometry.reversed(), gate=gate)
+    elif needs[0]:
         turn(task_count(kernel.size // 4, plan.patch), turned, kernel, plan.patch, plan.filters)
 
     # Each task's own dw has to be cleared and added, so it must have enough positions to earn it.
-    tasks = task_count(2 * work, most=min(len(x), max(THREADS, len(x) * plan.positions // 1024)))
-    size = kernel.size + plan.filters
-    partials, total = empty(tasks * size), empty(size)
-    spare = scratch(
-        plan.group * plan.padding.padded_size,
-        plan.group * g.size // len(g),
-        plan.group * pooling.input_size,
-        kernel.size,
-    )
-    wanted = (needs[0], needs[1])
-    backward(
-        tasks,
-        dx,
-        partials,
-        wanted,
-        g,
-        gate,
-        winners,
-        x,
-        turned,
-        len(x),
-        plan,
-        scatter,
-        pooling,
-        spare,
-    )
+    most = min(images, max(THREADS, images * plan.positions // 1024))
+    tasks, size = task_count(2 * cycles_of(plan, images), most), kernel.size + plan.filters
+    partials, total, padded_size = empty(tasks * size), empty(size), plan.padding.padded_size
+    rooms = (padded_size, g.size // images, pooling.input_size)
+    spare = scratch(*(plan.group * room for room in rooms), kernel.size, plan.group * padded_size)
+    arrays = (dx, partials, (scatters, needs[1]), g, gate, winners, x, turned)
+    backward(tasks, *arrays, images, plan, plan_scatter(geometry), pooling, spare)
     add_up(task_count(partials.size // 4, size), total, partials, tasks, size, NO_FLOOR, NO_DROPOUT)
     return dx, total[: kernel.size].reshape(kernel.shape), total[kernel.size :]

@@ -2,14 +2,16 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tinynet.autodiff import Shape
-from tinynet.kernels.accepts import padded_shape
-from tinynet.kernels.cpu.copying import copy, fill
+from tinynet.kernels.cpu.copying import copy
+from tinynet.kernels.cpu.dropout import undo_relu
 from tinynet.kernels.cpu.jit import inner
+from tinynet.kernels.cpu.memory import NOTHING
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.tables import grid, pitches, window_origins, window_taps
 from tinynet.kernels.cpu.windows import pixels_in_run
@@ -41,41 +43,77 @@ class Plan(NamedTuple):
     filter_rows: Pointer  # i * filters
 
 
-@functools.lru_cache(256)
-def plan_conv(image: Shape, window: Window, filters: int) -> Plan:
-    single = padded_shape((1, *image), window)
-    positions = math.prod(window.positions(single))
-    group = max(1, GROUP_POSITIONS // positions)
-    taps = (window_taps(single, window)[:, None] + np.arange(image[-1])).ravel()
-    corner = sum(
-        p * before for p, (before, _) in zip(pitches(single), window.margins(single[:1] + image))
+class Geometry(NamedTuple):
+    image: Shape  # (*space, channels)
+    window: Window
+    margins: tuple[tuple[int, int], ...]  # for each spatial axis
+    filters: int
+
+    @property
+    def padded(self) -> Shape:
+        space = (n + sum(margin) for n, margin in zip(self.image, self.margins))
+        return (*space, self.image[-1])
+
+    @property
+    def positions(self) -> Shape:
+        return self.window.positions((1, *self.padded))
+
+    def reversed(self) -> "Geometry":
+        """With strides of 1, the input's gradient is a convolution too, by the flipped kernel."""
+        axes = zip(self.window.reach, self.margins)
+        margins = tuple((reach - 1 - before, reach - 1 - after) for reach, (before, after) in axes)
+        return Geometry((*self.positions, self.filters), self.window, margins, self.image[-1])
+
+
+def padding_of(image: Shape, padded: Shape, corner: Sequence[int]) -> Padding:
+    starts = np.dot(pitches(padded)[:-1], corner) + grid(
+        (1, *image[:-2]), pitches((1, *padded))[:-2]
     )
-    starts = corner + grid((1, *image[:-2]), pitches(single)[:-2]).ravel()
+    return Padding(math.prod(image), math.prod(padded), starts.ravel(), starts.size)
+
+
+@functools.lru_cache(256)
+def plan_conv(geometry: Geometry) -> Plan:
+    (image, window, margins, filters), padded = geometry, geometry.padded
+    positions = math.prod(geometry.positions)
+    group = max(1, GROUP_POSITIONS // positions)
+    taps = (window_taps((1, *padded), window)[:, None] + np.arange(image[-1])).ravel()
     return Plan(
         group,
         positions,
         len(taps),
         pixels_in_run(window) * image[-1],
         filters,
-        Padding(math.prod(image), math.prod(single), starts, len(starts)),
-        window_origins((group, *single[1:]), window).ravel(),
+        padding_of(image, padded, [before for before, _ in margins]),
+        window_origins((group, *padded), window).ravel(),
         taps,
         np.arange(max(group * positions, len(taps))) * filters,
     )
 
 
+class Gate(NamedTuple):
+    """What a gradient must go back through first: a ReLU with output `y`, and any dropout."""
+
+    y: Pointer
+    is_relu: bool
+    scale: float
+
+
+NO_GATE = Gate(NOTHING, False, 1.0)
+
+
 @inner
-def padded(spare: Pointer, x: Pointer, images: int, padding: Padding) -> Pointer:
-    """The images with their margins: `x` itself if they have none, else a copy in `spare`."""
-    if padding.size == padding.padded_size:
-        return x
-    fill(spare, images * padding.padded_size, 0.0)
+def pad(target: Pointer, x: Pointer, gate: Gate, first: int, images: int, padding: Padding) -> None:
+    """Copy images into their margins, which must already be zero."""
     width = padding.size // padding.rows
     for n in range(images):
         for i in range(padding.rows):
-            target = spare + (n * padding.padded_size + padding.starts[i])
-            copy(target, x + (n * padding.size + i * width), width)
-    return spare
+            row = target + (n * padding.padded_size + padding.starts[i])
+            at = (first + n) * padding.size + i * width
+            if gate.is_relu:
+                undo_relu(row, x + at, gate.y + at, width, gate.scale)
+            else:
+                copy(row, x + at, width)
 
 
 @inner

@@ -113,8 +113,8 @@ def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Fin
         if registers == 1:
             count = n - j
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 1))
-        elif registers == 3 and TILE_REGISTERS > 3:
-            count = n - j
+        elif (registers == 3 or (registers > 3 and m in (7, 8))) and TILE_REGISTERS > 3:
+            count = min(n - j, 3 * LANES)
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 3))
         elif registers < TILE_REGISTERS:
             count = min(n - j, 2 * LANES)
@@ -146,13 +146,23 @@ def mark_nonzeros(marks: Pointer, a: Rows, m: int, depth: int) -> int:
 
 
 @inner
-def sparse_is_faster(nonzeros: int, m: int, n: int, depth: int) -> bool:
-    """Compares estimates in cycles. The sparse product loads a register for each multiply-add,
-    has fewer sums in flight, and mispredicts a branch for each word of marks."""
+def dense_cycles(m: int, n: int, depth: int) -> float:
+    return 0.55 * max(m, 6) * depth * ((n + LANES - 1) // LANES)
+
+
+@inner
+def sparse_cycles(nonzeros: float, words: float, n: int) -> float:
+    """The sparse product loads a register for each multiply-add, has fewer sums in flight, and
+    mispredicts a branch for each word of marks."""
     registers = (n + LANES - 1) // LANES
     passes = (registers + 7) // 8
-    sparse = nonzeros * max(4.5 * passes, 0.9 * registers) + m * ((depth + 63) // 64) * passes * 20
-    return sparse < 0.55 * max(m, 6) * depth * registers
+    return nonzeros * max(4.5 * passes, 0.9 * registers) + 20 * words * passes
+
+
+@inner
+def sparse_is_faster(nonzeros: int, m: int, n: int, depth: int) -> bool:
+    words = float(m * ((depth + 63) // 64))
+    return sparse_cycles(float(nonzeros), words, n) < dense_cycles(m, n, depth)
 
 
 @inner

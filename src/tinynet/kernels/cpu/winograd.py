@@ -12,13 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet.autodiff import Shape
-from tinynet.kernels.accepts import padded_shape
+from tinynet.kernels.cpu.conv_plan import Geometry, plan_conv
 from tinynet.kernels.cpu.jit import LANES, inline, inner
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.team import Job, parallel, share
 from tinynet.kernels.cpu.vectors import at_least, filled, load, store
-from tinynet.ops.windows import Window
 
 TILES = 48  # transformed at a time
 GAP = 16  # between the 16 planes, so that they fall in different cache sets
@@ -43,10 +41,10 @@ NO_TILING = Tiling(0, 0, 0, 0, 0, *[np.empty(0, np.intp)] * 5)
 
 
 @functools.lru_cache(256)
-def plan_tiling(shape: Shape, window: Window, filters: int, group: int) -> Tiling:
-    if window[:3] != ((3, 3), (1, 1), (1, 1)):
+def plan_tiling(geometry: Geometry, images: int) -> Tiling:
+    if geometry.window[:3] != ((3, 3), (1, 1), (1, 1)):
         return NO_TILING
-    images, height, width, channels = padded_shape(shape, window)
+    (height, width, channels), filters = geometry.padded, geometry.filters
     rows, columns = height - 2, width - 2
     # Where a side is odd, the last tile overlaps the one before.
     down, across = (np.minimum(np.arange(0, side, 2), side - 2) for side in (rows, columns))
@@ -54,7 +52,7 @@ def plan_tiling(shape: Shape, window: Window, filters: int, group: int) -> Tilin
     saves = 16 * tiles * (1 + 12 / channels + 12 / filters) < 0.85 * 9 * rows * columns
     if min(rows, columns) < 2 or not saves or images * tiles < 64:
         return NO_TILING
-    n, i, j = np.meshgrid(np.arange(group), down, across, indexing="ij")
+    n, i, j = np.meshgrid(np.arange(plan_conv(geometry).group), down, across, indexing="ij")
     inputs = (((n * height + i) * width + j) * channels).ravel()
     outputs = (((n * rows + i) * columns + j) * filters).ravel()
     steps = np.arange(max(TILES, channels))
@@ -115,7 +113,7 @@ def transform_kernel(job: Job, u: Pointer, w: Pointer, size: int) -> None:
 
 
 @inner
-def convolve(
+def convolve_tiles(
     y: Pointer, x: Pointer, u: Pointer, images: int, plan: Tiling, finish: Finish, spare: Pointer
 ) -> None:
     channels, filters = plan.channels, plan.filters

@@ -1,6 +1,6 @@
 """Programmatic dependent launch: a kernel starts up while the one before it finishes.
 
-A small network's step is mostly such start-ups. CuPy has no call for this, so it goes to the driver.
+A small network's step is mostly such start-ups. CuPy has no call for this; the driver has.
 """
 
 import ctypes

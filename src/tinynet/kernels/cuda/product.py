@@ -62,7 +62,7 @@ class Product(NamedTuple):
 
     def source(self, name: str, division: Division) -> str:
         constants = {
-            **{"n": self.n, "pack": pack_size(self.n), "sharers": division.sharers},
+            "n": self.n, "pack": pack_size(self.n), "sharers": division.sharers,
             **division._asdict(),
             **self.finish._asdict(),
         }
@@ -90,7 +90,8 @@ def kernels_for(plans: tuple[tuple[Product, Division], ...]) -> list[Any]:
         m, depth = (size or f"rows{i}" for size in (product.m, product.depth))
         parts = f"parts{i}" if division.parts > 1 else 1
         calls.append(f"""
-        if (block < blocks{i}) return product<P{i}>({ARGUMENTS}, c{i}, {m}, {depth}, {parts}, block);
+        if (block < blocks{i})
+            return product<P{i}>({ARGUMENTS}, c{i}, {m}, {depth}, {parts}, block);
         block -= blocks{i};""")
         if division.parts > 1:
             source.append(f"""

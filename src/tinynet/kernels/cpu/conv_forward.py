@@ -1,0 +1,95 @@
+"""Convolution of any rank, with ReLU, max-pooling and dropout applied while it is in cache."""
+
+from typing import Any
+
+import numpy as np
+
+from tinynet.kernels.cpu import planar, winograd
+from tinynet.kernels.cpu.conv_plan import NO_GATE, Gate, Geometry, Plan, pad, plan_conv
+from tinynet.kernels.cpu.copying import fill
+from tinynet.kernels.cpu.dense import NO_DROPOUT
+from tinynet.kernels.cpu.dropout import drop
+from tinynet.kernels.cpu.jit import LANES, inner
+from tinynet.kernels.cpu.memory import NOTHING, empty
+from tinynet.kernels.cpu.planar import convolve_planes, plan_planes
+from tinynet.kernels.cpu.pool import NO_POOLING, Pooling, pool_images
+from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.team import Job, flat, own, parallel, scratch, share, task_count
+from tinynet.kernels.cpu.winograd import convolve_tiles, plan_tiling
+
+DEPTH_BLOCK = 512  # keeps the part of the kernel in use within the second-level cache
+PLAIN = Finish(False, False, NOTHING, NO_FLOOR)
+NO_WINNERS = np.empty(0, np.uint8)
+
+
+@inner
+def convolve_directly(
+    y: Pointer, x: Pointer, w: Pointer, images: int, plan: Plan, finish: Finish
+) -> None:
+    for k in range(0, plan.patch, DEPTH_BLOCK):
+        depth = min(DEPTH_BLOCK, plan.patch - k)
+        floor = finish.floor if k + depth == plan.patch else NO_FLOOR
+        step = Finish(k > 0, finish.add_bias and k == 0, finish.bias, floor)
+        patches, weights = Matrix(x, plan.origins, plan.taps + k), Rows(w, plan.filter_rows + k)
+        rows = images * plan.positions
+        product(Rows(y, plan.filter_rows), patches, weights, rows, plan.filters, depth, step)
+
+
+@parallel
+def forward(job: Job, arrays: Any, images: int, plans: Any, ending: Any, spare: Any) -> None:
+    (y, winners, x, w, gate), (plan, tiling, planes, pooling) = arrays, plans
+    (finish, dropping), padding = ending, plan.padding
+    spare_x, spare_z, room = own(spare[0], job), own(spare[1], job), own(spare[2], job)
+    y_size = (pooling.positions if pooling.tap_count else plan.positions) * plan.filters
+    copies = padding.size != padding.padded_size or gate.is_relu or planes.pixels > 0
+    fill(spare_x, spare[0][1] if copies else 0, 0.0)
+
+    first, end = share(job, images, 1)
+    for n in range(first, end, plan.group):
+        count, at = min(plan.group, end - n), n * y_size
+        if copies:
+            pad(spare_x, x, gate, n, count, padding)
+        source = spare_x if copies else x + n * padding.size
+        z = spare_z if pooling.tap_count else y + at
+        if tiling.tiles:
+            convolve_tiles(z, source, w, count, tiling, finish, room)
+        elif planes.pixels:
+            convolve_planes(z, source, w, count, planes, finish, room)
+        else:
+            convolve_directly(z, source, w, count, plan, finish)
+        if pooling.tap_count:
+            pool_images(y + at, winners + at, z, count, pooling)
+        if dropping[1]:
+            drop(y + at, y + at, at, count * y_size, *dropping)
+
+
+def beats_direct(geometry: Geometry, images: int) -> bool:
+    return bool(plan_tiling(geometry, images).tiles or plan_planes(geometry).pixels)
+
+
+def cycles_of(plan: Plan, images: int) -> int:
+    return images * plan.positions * (plan.patch + 8) * -(-plan.filters // LANES) // 2
+
+
+def convolve(
+    y: np.ndarray,
+    x: np.ndarray,
+    kernel: np.ndarray,
+    geometry: Geometry,
+    ending: tuple[Finish, Any] = (PLAIN, NO_DROPOUT),
+    pooling: Pooling = NO_POOLING,
+    winners: np.ndarray = NO_WINNERS,
+    gate: Gate = NO_GATE,
+) -> None:
+    plan, tiling, planes = plan_conv(geometry), plan_tiling(geometry, len(x)), plan_planes(geometry)
+    if tiling.tiles:
+        size, plain, kernel = kernel.size // 9, kernel, empty(16 * kernel.size // 9)
+        winograd.transform_kernel(task_count(2 * size, size), kernel, plain, size)
+    spare = scratch(
+        plan.group * plan.padding.padded_size
+        + LANES * (geometry.image[-1] + 1),  # see convolve_planes
+        plan.group * pooling.input_size,
+        max(winograd.scratch_size(tiling), planar.scratch_size(planes)),
+    )
+    arrays, plans = (*map(flat, (y, winners, x, kernel)), gate), (plan, tiling, planes, pooling)
+    forward(task_count(cycles_of(plan, len(x)), len(x)), arrays, len(x), plans, ending, spare)
