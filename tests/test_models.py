@@ -46,6 +46,13 @@ class Chain(tn.Model):
         return x
 
 
+class WithOps(Chain):
+    def call(self, x, training=False):
+        conv, pool, _, hidden, _, dropout, scores = self.parts
+        x = tn.ops.reshape(pool(conv(x)), (-1, 144))
+        return scores(dropout(tn.activations.relu(hidden(x)), training=training))
+
+
 def trained(model, digits, **options):
     model.shuffle_seed = 0
     model.compile("adam", SPARSE)
@@ -53,7 +60,7 @@ def trained(model, digits, **options):
     return model.get_weights()
 
 
-@pytest.mark.parametrize("make", [functional, Chain])
+@pytest.mark.parametrize("make", [functional, Chain, WithOps])
 def test_every_way_to_write_a_chain_is_fused_and_replayed(
     make, kernel_backend, digits, monkeypatch
 ):
@@ -169,6 +176,14 @@ def test_pop_and_add_rewire_a_sequential():
     model.add(layers.Dense(7))
     assert model.predict(np.ones((1, 3)), verbose=0).shape == (1, 7)
     assert model.count_params() == 16 + 35
+
+
+def test_a_list_of_rows_is_one_input(rng):
+    x = rng.normal(size=(4, 3))
+    for given in (list(x), [x], x.tolist()):
+        model = tn.Sequential([layers.Dense(1, kernel_initializer="ones")])
+        for _ in ("unbuilt", "built"):
+            assert_agree(model.predict(given, verbose=0), x.sum(1, keepdims=True))
 
 
 def test_faults_in_the_wiring_are_named():

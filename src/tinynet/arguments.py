@@ -10,7 +10,6 @@ T = TypeVar("T")
 
 # Arguments that Keras has and tinynet lacks, with the values that ask for nothing new.
 KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
-    "activity_regularizer": (None,),
     "amsgrad": (False,),
     "auto_scale_loss": (True,),
     "autocast": (True,),
@@ -32,8 +31,9 @@ KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "groups": (1,),
     "ignore_class": (None,),
     "input_axes": (None,),
-    "jit_compile": ("auto", False),
+    "jit_compile": ("auto", False, True),
     "kernel_constraint": (None,),
+    "line_length": (None,),
     "lora_alpha": (None,),
     "lora_rank": (None,),
     "loss_scale_factor": (None,),
@@ -48,7 +48,7 @@ KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "renorm": (False,),
     "renorm_clipping": (None,),
     "renorm_momentum": (0.99,),
-    "run_eagerly": (False,),
+    "run_eagerly": (False, True),
     "save_freq": ("epoch",),
     "skip_mismatch": (False,),
     "sparse": (None, False),
@@ -59,7 +59,6 @@ KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "synchronized": (False,),
     "use_cudnn": ("auto", False),
     "use_ema": (False,),
-    "validation_batch_size": (None,),
     "validation_freq": (1,),
     "validation_steps": (None,),
     "weighted_metrics": (None,),

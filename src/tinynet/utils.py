@@ -47,6 +47,12 @@ def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
     return (labels[..., None] == classes).astype(np.float32)
 
 
+def normalize(x: Any, axis: int = -1, order: int = 2) -> np.ndarray:
+    """Scale each vector along `axis` to length 1. Zeros stay zeros."""
+    lengths = np.linalg.norm(x := np.asarray(x), order, axis, keepdims=True)
+    return x / np.where(lengths == 0, 1, lengths)
+
+
 @dataclass(frozen=True)
 class Scaled:
     """`values / divisor` without the float copy: a model divides each batch as it takes it.

@@ -81,6 +81,29 @@ def test_class_weights_and_the_kind_of_accuracy(units, keras, rng):
     assert_same_training(keras, units, "sigmoid" if units == 1 else "softmax", train)
 
 
+def test_losses_that_layers_add(keras, rng):
+    x, found = rng.normal(size=(20, 5)).astype("float32"), []
+    for library in (tn, keras):
+
+        class Small(library.layers.Layer):
+            def call(self, x):
+                self.add_loss(0.1 * x * x)
+                return x
+
+        options = {"kernel_initializer": "identity", "activity_regularizer": "l1"}
+        model = library.Sequential(
+            [library.layers.Dense(3, **options), library.layers.ReLU(), Small()]
+        )
+        model.compile("sgd", "mse")
+        scores = fit(model, x, x[:, :3], 8, validation_split=0.3, validation_batch_size=4)
+        model(x)
+        found.append(
+            [*scores, *model.get_weights(), sum(np.sum(loss.numpy()) for loss in model.losses)]
+        )
+    for actual, expected in zip(*found, strict=True):
+        assert_agree(actual, expected)
+
+
 def test_a_weight_for_each_step_of_a_sequence(keras, rng):
     x, y = rng.normal(size=(6, 4, 5)).astype("float32"), rng.integers(3, size=(6, 4))
     weights = rng.random((6, 4)).astype("float32")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from tinynet import nests
 from tinynet.arguments import look_up
 from tinynet.callbacks.callback import Callback, Logs
 
@@ -28,11 +29,15 @@ class Monitor(Callback):
         return float((logs or {})[self.monitor])
 
     def improves(self, value: float, on: float | None) -> bool:
+        # A metric with a name of the user's own still has a class that tells.
+        given = nests.flatten(self.model.compiled_with["metrics"])
+        kinds = {getattr(metric, "name", None): type(metric).__name__ for metric in given}
+        kind = kinds.get(self.monitor.removeprefix("val_"), self.monitor)
         if self._sign:
             sign = self._sign
-        elif re.search(r"(accuracy|acc)$", self.monitor, re.IGNORECASE):
+        elif re.search(r"(accuracy|acc)$", kind, re.IGNORECASE):
             sign = 1
-        elif re.search(r"(loss|error|crossentropy|mae|mse|bce)$", self.monitor, re.IGNORECASE):
+        elif re.search(r"(loss|error|crossentropy|mae|mse|bce)$", kind, re.IGNORECASE):
             sign = -1
         else:
             raise ValueError(f'Is a higher {self.monitor} better? Pass mode="max" or mode="min".')

@@ -15,9 +15,11 @@ from tinynet.arguments import refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, cast
 from tinynet.layers.symbolic import Call, Symbol, overseer, wire
 
+BOOKKEEPING = {"given_arguments", "own_weights", "added_losses", "build_shape", "metadata"}
 name_counts: collections.Counter[str] = collections.Counter()
-# The `training` of the enclosing layer, for the layers that it calls without passing it on.
-enclosing_training: ContextVar[bool | None] = ContextVar("training", default=None)
+# From the enclosing layer: its `training`, for the layers that it calls without passing that on,
+# and the list in which the outermost layer gathers what they add to the loss.
+enclosing: ContextVar[Any] = ContextVar("enclosing", default=(None, None))
 
 
 class LayerError(ValueError):
@@ -35,7 +37,8 @@ class Variable(Tensor):
         self, data: Any, trainable: bool = True, name: str | None = None, regularizer: Any = None
     ) -> None:
         super().__init__(data, requires_grad=trainable)
-        self.name, self.regularizer = name, regularizer
+        self.name = self.path = name or "variable"
+        self.regularizer = regularizer
         self.is_parameter = trainable  # false for a statistic, which unfreezing leaves alone
 
     @property
@@ -58,6 +61,8 @@ class Layer:
 
     dtype = "float32"
     build_shape: Any = None
+    activity_regularizer: Any = None
+    added_losses: Sequence[Tensor] = ()  # in its latest call as the outermost layer
     first_call: Call | None = None  # on symbols
     given_arguments: dict[str, Any]
 
@@ -77,12 +82,14 @@ class Layer:
         trainable: bool = True,
         input_shape: Sequence[int | None] | None = None,
         input_dim: int | None = None,
+        activity_regularizer: Any = None,
         **others: Any,
     ) -> None:
         refuse_unsupported(type(self).__name__, **others)
         self.name = name or unique_name(type(self).__name__)
         self._trainable = bool(trainable)
         self.declared_shape = input_shape if input_dim is None else (input_dim,)
+        self.activity_regularizer = regularizers.get(activity_regularizer)
         self.built = False
         self.own_weights: list[Variable] = []
         parameters = list(inspect.signature(self.call).parameters)
@@ -112,16 +119,28 @@ class Layer:
 
     def run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """`call`, with the `training` that was asked for here or by an enclosing layer."""
+        inherited, added_losses = enclosing.get()
+        if added_losses is None:
+            added_losses = self.added_losses = []
         training = named.pop("training", None)
         if 0 < self._training_at < len(args):
             training = args[self._training_at]
-        elif (training := enclosing_training.get() if training is None else training) is not None:
+        elif (training := inherited if training is None else training) is not None:
             named |= {"training": training} if self._training_at else {}
-        before = enclosing_training.set(training)
+        before = enclosing.set((training, added_losses))
         try:
-            return self.call(*args, **named)
+            outputs = self.call(*args, **named)
+            for y in nests.flatten(outputs) if self.activity_regularizer else ():
+                self.add_loss(self.activity_regularizer(y) / max(len(y), 1))
+            return outputs
         finally:
-            enclosing_training.reset(before)
+            enclosing.reset(before)
+
+    def add_loss(self, loss: Tensor) -> None:
+        """In `call`, add the sum of a tensor to this batch's loss."""
+        if (added_losses := enclosing.get()[1]) is None:
+            raise ValueError("add_loss can only be used inside a layer's call method.")
+        added_losses.append(loss.sum() if loss.ndim else loss)
 
     def infer(self, inputs: Any) -> Any:
         """Symbols with the shapes that inputs like these would give. Builds the layer."""
@@ -168,6 +187,7 @@ class Layer:
         values = budget.blank_weight(shape) if budget else initializer(shape, dtype="float32")
         values = np.asarray(values, np.float32)
         weight = Variable(values, trainable, name, regularizers.get(regularizer))
+        weight.path = f"{self.name}/{weight.name}"
         weight.trainable = trainable and self.trainable
         # Keras lists a layer's parameters before its statistics.
         self.own_weights = sorted([*self.own_weights, weight], key=lambda w: not w.is_parameter)
@@ -175,8 +195,12 @@ class Layer:
 
     def sublayers(self) -> list["Layer"]:
         """The layers in this one's attributes, and in lists and dicts there."""
-        attributes = [value for key, value in vars(self).items() if key != "given_arguments"]
-        return list(dict.fromkeys(x for x in nests.flatten(attributes) if isinstance(x, Layer)))
+        holders = [
+            value
+            for key, value in vars(self).items()
+            if isinstance(value, (Layer, list, tuple, dict)) and key not in BOOKKEEPING
+        ]
+        return list(dict.fromkeys(x for x in nests.flatten(holders) if isinstance(x, Layer)))
 
     def walk(self) -> Iterator["Layer"]:
         """This layer and all those inside it."""
@@ -202,7 +226,7 @@ class Layer:
 
     @property
     def trainable_weights(self) -> list[Variable]:
-        return [w for w in self.weights if w.trainable and self.trainable]
+        return [w for w in self.weights if w.trainable] if self.trainable else []
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
@@ -213,8 +237,9 @@ class Layer:
 
     @property
     def losses(self) -> list[Tensor]:
-        """The regularizers' penalties."""
-        return [w.regularizer(w) for w in self.trainable_weights if w.regularizer]
+        """What the latest call added to the loss, and the penalties on the weights."""
+        penalties = [w.regularizer(w) for w in self.trainable_weights if w.regularizer]
+        return [*self.added_losses, *penalties]
 
     def count_params(self) -> int:
         if not self.built:

@@ -41,6 +41,8 @@ def inputs(model: Network, x: Any) -> Any:
         parts = one_for_each(what, x, model.input_names, model.inputs[0].ndim)
         arrays = [as_rows(what, part) for part in parts]
         x = arrays if len(arrays) > 1 else arrays[0]
+    elif not model.takes_several and not isinstance(x, dict):
+        x = as_rows(what, one_for_each(what, x, ["input"], 2)[0])
     elif is_nest(x):
         x = nests.apply(lambda part: as_rows(what, part), x)
     else:

@@ -58,6 +58,7 @@ def run_block(layer: Any, waiting: deque[Layer], x: Any, training: bool | None) 
 
 
 def acts_as(layer: Layer, kind: type[Layer]) -> bool:
-    """False for a subclass that computes something of its own."""
+    """False for a subclass that computes something of its own, or an output that is penalized."""
     own = type(layer)
-    return own.call is kind.call and own.__call__ is Layer.__call__
+    is_plain = own.__call__ is Layer.__call__ and layer.activity_regularizer is None
+    return own.call is kind.call and is_plain

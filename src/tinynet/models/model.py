@@ -29,6 +29,10 @@ class Model(Network):
         self.stop_training = False
         self.metrics_names: list[str] = []
 
+    @property
+    def compiled(self) -> bool:
+        return self.compiled_with is not None
+
     def compile(
         self,
         optimizer: Any = "rmsprop",
@@ -66,6 +70,8 @@ class Model(Network):
         class_weight: dict[int, float] | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
+        *,
+        validation_batch_size: int | None = None,
         **others: Any,
     ) -> History:
         """Train for `epochs` passes over the examples."""
@@ -75,11 +81,13 @@ class Model(Network):
         if held_out and class_weight is not None and validation_data is None:
             held_out = held_out._replace(weights={})  # class weights are for training alone
         training = Loop(self, Batches(data, batch_size), objective, self.optimizer)
-        validation = held_out and Loop(self, Batches(held_out, batch_size), objective)
+        validation_batch_size = validation_batch_size or batch_size
+        validation = held_out and Loop(self, Batches(held_out, validation_batch_size), objective)
 
         history, self.stop_training, self.metrics_names = History(), False, objective.names
-        self.history = copy.copy(history)  # shares the record, but will not refer back to us
         params = {"epochs": epochs, "steps": training.batches.count, "verbose": verbose}
+        history.set_params(params)
+        self.history = copy.copy(history)  # shares the record, but will not refer back to us
         listeners = CallbackList([*nests.flatten(callbacks or ()), history], self, params)
         listeners.send("on_train_begin", {})
         first = listeners.resume(initial_epoch, (data, held_out, batch_size, shuffle))

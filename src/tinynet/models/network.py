@@ -60,6 +60,11 @@ class Network(Layer):
             self._known_outputs[key] = self.infer(inputs)
         return self._known_outputs[key]
 
+    @property
+    def takes_several(self) -> bool:
+        """Whether a list of arrays may be several inputs, and not the rows of one."""
+        return self.graph is None or len(self.inputs) > 1
+
     def sublayers(self) -> list[Layer]:
         wired = self.graph.layers if self.graph else []
         return list(dict.fromkeys([*wired, *super().sublayers()]))
@@ -107,9 +112,16 @@ class Network(Layer):
         outputs = {layer: call.outputs(layer) for call, layer in self.graph.calls.items()}
         return [shapes_of(outputs[layer]) if layer in outputs else None for layer in self.layers]
 
-    def summary(self, *, print_fn: Callable[[str], Any] | None = None, **others: Any) -> None:
+    def summary(
+        self,
+        *,
+        print_fn: Callable[[str], Any] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+        **others: Any,
+    ) -> None:
         refuse_unsupported("summary", **others)
-        (print_fn or print)(summary_table(self, zip(self.layers, self.layer_shapes())))
+        (print_fn or print)(summary_table(self, expand_nested, show_trainable))
 
     def get_config(self) -> dict[str, Any]:
         return saving("architecture").model_config(self)

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 from tinynet import losses, nests, ops
 from tinynet import metrics as known_metrics
 from tinynet.autodiff import Tensor, as_tensor
-from tinynet.layers.layer import Variable
 from tinynet.losses import Loss, LossFunction
 from tinynet.metrics import Metric
 from tinynet.models.graph import in_order
-from tinynet.ops.loss import add_scaled
+from tinynet.ops.loss import add_scaled, row_mean
 
 
 class Term(NamedTuple):
@@ -55,7 +54,7 @@ class Objective:
         outputs: list[Tensor],
         y: dict[int, Tensor],
         row_weights: dict[int, Tensor],
-        regularized: list[Variable],
+        penalties: list[Tensor],
     ) -> list[Tensor]:
         """Each score, as one value for each row. `y` and `row_weights` go by output."""
         parts = [
@@ -65,8 +64,8 @@ class Objective:
         total = parts[0] if self.losses[0].factor == 1 else parts[0] * self.losses[0].factor
         for term, part in zip(self.losses[1:], parts[1:]):
             total = add_scaled(total, part, term.factor)
-        for weight in regularized:
-            total = add_scaled(total, as_tensor(weight.regularizer(weight)), 1.0)
+        for penalty in penalties:
+            total = add_scaled(total, penalty, 1.0)
         rest = [per_example(function, y[i], outputs[i]) for _, function, i, _ in self.metrics]
         return [total, *(parts if len(parts) > 1 else ()), *rest]
 
@@ -92,4 +91,4 @@ def per_example(
         return ops.broadcast_to(values.mean(), y.shape[:1])
     if weights is not None:
         values = losses.weighted(values, weights)
-    return values if values.ndim == 1 else values.mean(range(1, values.ndim))
+    return values if values.ndim == 1 else row_mean(values)

@@ -38,10 +38,12 @@ class Progress:
         if self.bar is not None:
             self.bar.close()
 
-    def stride(self) -> int:
+    def stride(self, previous: int) -> int:
         """How many steps to take before the next chance to look: more when they are quick."""
+        if not self.done:
+            return previous
         pace = self.done / (time.perf_counter() - self.began + 1e-9)
-        return max(1, min(int(pace * SECONDS_BETWEEN_LOOKS), 8 * self.done, 1024))
+        return max(1, min(int(pace * SECONDS_BETWEEN_LOOKS), 8 * previous, 1024))
 
     def advance(self, steps: int) -> bool:
         """Count finished steps, and say whether it is time to look at the scores again."""
@@ -68,7 +70,7 @@ class HookedProgress(Progress):
         super().__init__(*progress)
         self.phase, self.listeners = phase, listeners
 
-    def stride(self) -> int:
+    def stride(self, previous: int) -> int:
         if self.phase == "train" and self.done and self.listeners.model.stop_training:
             return 0
         self.listeners.send(f"on_{self.phase}_batch_begin", self.done, {})

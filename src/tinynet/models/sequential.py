@@ -71,6 +71,10 @@ class Sequential(Model):
         self.graph, self.built = Graph(inputs, outputs), True
         self._known_outputs.clear()
 
+    @property
+    def takes_several(self) -> bool:
+        return any(getattr(first, "takes_several", False) for first in self._layers[:1])
+
     def sublayers(self) -> list[Layer]:
         return list(self._layers)
 

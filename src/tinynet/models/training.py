@@ -30,6 +30,7 @@ class Loop:
         self.optimizer, self.training = optimizer, optimizer is not None
         self.weights: Sequence[Tensor] = []
         self.regularized: list[Variable] = []
+        self.stride = 1  # how many steps were last taken in one go
         # These stay on the device, so that a step never waits for the host.
         self.totals = backend.xp.zeros(len(objective.names))
         self.steps = backend.xp.zeros((), np.int64)
@@ -45,7 +46,9 @@ class Loop:
     def step(self, size: int) -> None:
         x, y, row_weights = self.batches.take(size)
         outputs = nests.flatten(self.model(x, training=self.training))
-        scores = self.objective.scores(outputs, y, row_weights, self.regularized)
+        penalties = [*self.model.added_losses, *(w.regularizer(w) for w in self.regularized)]
+        self.model.added_losses = ()  # which would keep this step's graph alive
+        scores = self.objective.scores(outputs, y, row_weights, penalties)
         tally([score.data for score in scores], self.totals, self.steps, self.halted)
         if self.optimizer:
             losses = scores[0]
@@ -62,12 +65,14 @@ class Loop:
         for counter in (self.totals, self.steps, self.halted):
             counter.fill(0)
         self.model = self.owner.network_for(self.batches, self.training)
-        self.regularized = [w for w in self.owner.trainable_weights if w.regularizer]
+        trainable = self.owner.trainable_weights
+        self.regularized = [w for w in trainable if w.regularizer]
         if self.optimizer:
-            self.weights = self.owner.trainable_weights
-            self.optimizer.build(self.weights)
+            self.weights = trainable
+            self.optimizer.build(trainable)
         rows_done = 0
-        while rows_done < self.batches.rows and (stride := progress.stride()):
+        while rows_done < self.batches.rows and (stride := progress.stride(self.stride)):
+            self.stride = stride
             size, times = self.batches.next_run(stride)
             with stepping(self.owner, self.batches, self.training):
                 repeat(Step(self, size), times)
@@ -115,7 +120,7 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
 
 def refuse_broken_weights(model: Layer, title: str) -> None:
     """A finite loss can still have an infinite gradient, and an epoch's last step would hide it."""
-    if not np.stack([np.isfinite(w.data).all() for w in model.weights]).all():
+    if not np.isfinite(np.concatenate([w.data.ravel() for w in model.weights])).all():
         raise FloatingPointError(
             f"The weights are NaN or infinite after the last step of {title.lower()}. "
             "Lower the learning rate."

@@ -62,6 +62,12 @@ def smoothed(target: Tensor, /, smoothing: float, classes: int) -> Tensor:
 
 
 @composite
+def row_mean(values: Tensor) -> Tensor:
+    # (batch, ...) -> (batch,)
+    return values.mean(range(1, values.ndim))
+
+
+@composite
 def add_scaled(total: Tensor, term: Tensor, /, factor: float) -> Tensor:
     """Add a further loss, or a scalar penalty, to each row's loss."""
     return total + factor * term

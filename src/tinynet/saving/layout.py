@@ -8,7 +8,7 @@ import numpy as np
 
 from tinynet.arguments import snake_case
 from tinynet.autodiff import Tensor
-from tinynet.layers.layer import Layer, Variable
+from tinynet.layers.layer import BOOKKEEPING, Layer, Variable
 from tinynet.layers.recurrent import Recurrent
 from tinynet.models.network import Network
 from tinynet.optimizers import Optimizer, RMSprop
@@ -34,7 +34,7 @@ def paths_to_layers(thing: Any, path: str, met: set[Layer]) -> Iterator[tuple[st
     if isinstance(thing, Layer) and thing not in met:
         met.add(thing)
         yield path, thing
-        attributes = vars(thing) | {"given_arguments": None}
+        attributes = {key: x for key, x in vars(thing).items() if key not in BOOKKEEPING}
         if isinstance(thing, Network):
             attributes["layers"] = thing.layers
             parts = [("layers", thing.layers)] if thing.graph else []
