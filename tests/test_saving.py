@@ -63,6 +63,23 @@ def test_a_layer_in_two_nested_models_stays_one_layer(tmp_path):
     assert load_model(tmp_path / "model.keras").count_params() == 12
 
 
+def test_a_model_for_long_sequences_loads(tmp_path):
+    model = tn.Sequential([tn.Input((9, 1)), layers.GRU(2, return_sequences=True)])
+    model.save(tmp_path / "short.keras")
+    longer = {"config": lambda text: text.replace(b"[null, 9, 1]", b"[null, 1000000, 1]")}
+    rewritten(tmp_path / "long.keras", tmp_path / "short.keras", **longer)
+    assert load_model(tmp_path / "long.keras").output_shape == (None, 1_000_000, 2)
+
+
+def test_training_false_is_kept_unless_an_earlier_keras_wrote_it_by_default(tmp_path):
+    inputs = tn.Input((50,))
+    tn.Model(inputs, layers.Dropout(0.5)(inputs, training=False)).save(tmp_path / "new.keras")
+    earlier = {"metadata": lambda _: '{"keras_version": "3.5.0"}'}
+    rewritten(tmp_path / "old.keras", tmp_path / "new.keras", **earlier)
+    models = [load_model(tmp_path / name) for name in ("new.keras", "old.keras")]
+    assert [model(np.ones((1, 50)), training=True).numpy().min() for model in models] == [1, 0]
+
+
 def test_a_clone_has_new_weights(rng):
     model, x, _ = MODELS["subclass"](tn, rng)
     expected = model(x)
@@ -216,6 +233,15 @@ def virtual(group):
     group.create_virtual_dataset("1", layout)
 
 
+def empty_heap_entry(content):
+    with h5py.File(buffer := io.BytesIO(content), "r+") as file:
+        file.attrs["keras_version"] = "3"
+    content = bytearray(buffer.getvalue())
+    at = content.index(b"GCOL") + 16
+    content[at : at + 16] = bytes(16)
+    return bytes(content)
+
+
 def doubling(depth):
     """Models that each call the one inside twice."""
     model = layers.Dropout(0.1)
@@ -250,7 +276,10 @@ BAD_FILES = {  # how to make each from a good file, and what its refusal must sa
         with_layers(layer("MaxPooling2D", pool_size=8000), shape=(8000, 8000, 1)),
         "the limit",
     ),
-    "endless time": (with_layers(layer("SimpleRNN", units=1), shape=(10**7, 1)), "the limit"),
+    "endless time": (
+        with_layers(layer("Sequential", layers=[layer("SimpleRNN", units=1)]), shape=(10**7, 1)),
+        "the limit",
+    ),
     "endless nest": ({"config": lambda _: doubling(40)}, "the limit"),
     "unknown layer": (with_layers(layer("MultiHeadAttention")), "layer 'MultiHeadAttention'"),
     "code": (
@@ -288,6 +317,7 @@ BAD_FILES = {  # how to make each from a good file, and what its refusal must sa
     "virtual data": (with_bias(virtual), "link"),
     "circle": (with_bias(lambda g: g.__setitem__("1", g)), "second link"),
     "text": (with_bias(lambda g: g.create_dataset("1", data=["a"] * 40)), "not numbers"),
+    "heap": ({"model": empty_heap_entry}, "heap of strings"),
     "nan": (with_bias(lambda g: g.create_dataset("1", data=np.full(40, np.nan))), "NaN"),
 }
 

@@ -102,6 +102,12 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
     if budget := overseer.get():
         budget.check(symbols)
         rows = budget.rows_for(layer)
+    # Even an empty batch would be stepped through to its end, so leave its length out for now.
+    steps = None
+    if not rows and hasattr(layer, "return_sequences") and args[0].ndim == 3:
+        batch, steps, features = args[0].shape
+        symbols.append(Symbol((batch, None, features)))
+        args = (symbols[-1], *args[1:])
 
     def run(length: int) -> Any:
         def blank(x: Any) -> Any:
@@ -109,7 +115,10 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
                 return x
             return ops.zeros([rows, *(length if n is None else n for n in x.shape[1:])])
 
-        with backend.setting(recording=False, kernels=False), np.errstate(all="ignore"):
+        with (
+            backend.setting(recording=False, kernels=False, watcher=budget),
+            np.errstate(all="ignore"),
+        ):
             options = nests.apply(blank, named) | {"training": False}
             return layer.run(nests.apply(blank, args), options)
 
@@ -121,7 +130,7 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
         except ValueError:
             short, long = map(run, TRIAL_LENGTHS[1])
     shapes = [  # a length that follows the trial length is unknown too
-        (None, *(m if m == n else None for m, n in zip(a.shape[1:], b.shape[1:])))
+        (None, *(m if m == n else steps for m, n in zip(a.shape[1:], b.shape[1:])))
         for a, b in zip(nests.flatten(short), nests.flatten(long))
     ]
     outputs = list(map(Symbol, shapes))

@@ -31,7 +31,10 @@ class Examples(NamedTuple):
 
 @contextmanager
 def outside_steps() -> Iterator[None]:
-    with setting(recording=False, kernels=False, stepping=False), np.errstate(all="ignore"):
+    with (
+        setting(recording=False, kernels=False, watcher=None, stepping=False),
+        np.errstate(all="ignore"),
+    ):
         yield
 
 

@@ -180,7 +180,7 @@ class Model(Network):
     def predict_on_batch(self, x: Any) -> Any:
         return self.predict(x, len(nests.flatten(checks.inputs(self, x))[0]), verbose=0)
 
-    network_for = wired_twin
+    network_for = wired_twin  # what the steps call: this model, or a quicker one with its layers
 
 
 def run_test(

@@ -1,6 +1,5 @@
 """A model's layers and wiring as Keras's JSON, and back."""
 
-import inspect
 import json
 from collections import defaultdict
 from collections.abc import Mapping
@@ -137,10 +136,7 @@ def wire_up(config: Mapping[str, Json]) -> tuple[Any, ...]:
             except NotYet as source:
                 blocked[source.args[0]].append(name)
                 break
-            # Keras writes out the defaults of a layer's call too, and overrides them in training.
             named = {key: value for key, value in node["kwargs"].items() if value is not None}
-            if named.get("training") == default_training(layers[name]):
-                named.pop("training", None)
             results[name].append(nests.flatten(layers[name](*node["args"], **named)))
             nodes[name].pop()
             ready += blocked.pop(name, [])
@@ -171,9 +167,14 @@ def ends(spec: Json, layers: Mapping[str, Layer], results: Results) -> Any:
     return results[name][number - is_functional(layers[name])][index]
 
 
-def default_training(layer: Layer) -> Any:
-    parameter = inspect.signature(layer.call).parameters.get("training")
-    return parameter and parameter.default
+def forget_default_training(spec: Json) -> None:
+    """Earlier releases of Keras 3 noted `training=False` on each call of a layer such as Dropout,
+    and overrode it in `fit`. Taken at its word, it would keep the layer from training."""
+    for layer in spec.get("config", {}).get("layers", ()):
+        forget_default_training(layer)
+        for node in () if "layers" in layer["config"] else layer.get("inbound_nodes", ()):
+            if node["kwargs"].get("training") is False:
+                del node["kwargs"]["training"]
 
 
 class NotYet(Exception):

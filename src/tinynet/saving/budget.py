@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend
 from tinynet.layers.layer import Layer
 from tinynet.layers.symbolic import Symbol, overseer
 from tinynet.saving.objects import is_ours
 
-MOST_VALUES = 2**26  # of one example, going into a layer or coming out
+MOST_VALUES = 2**28  # of one example, going into a layer or coming out
 MOST_WORK = 200_000  # calls of layers, ops and cells of windows, to find the shapes
 
 
@@ -60,9 +59,8 @@ class Budget:
 
 @contextmanager
 def limited_to(values: int) -> Iterator[None]:
-    before = overseer.set(budget := Budget(values))
+    before = overseer.set(Budget(values))
     try:
-        with backend.setting(watcher=budget):
-            yield
+        yield
     finally:
         overseer.reset(before)

@@ -4,12 +4,14 @@ import io
 import json
 import math
 import os
+import re
+import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -84,9 +86,7 @@ def read_zip(path: Where, names: list[str]) -> dict[str, Any]:
                 )
             with archive.open(info) as member:
                 content = member.read(info.file_size + 1)  # reaching the end checks the CRC
-            members[info.filename] = (
-                json.loads(content) if is_json else read_hdf5(io.BytesIO(content))
-            )
+            members[info.filename] = json.loads(content) if is_json else read_hdf5(content)
     return members
 
 
@@ -109,12 +109,13 @@ def hdf5_bytes(content: Hdf5) -> bytes:
     return buffer.getvalue()
 
 
-def read_hdf5(source: BinaryIO) -> Hdf5:
+def read_hdf5(source: bytes) -> Hdf5:
     """Only plain arrays of numbers that lie in the file itself are accepted."""
     import h5py
 
-    content, room, objects = Hdf5(), source.seek(0, os.SEEK_END), 0
-    with h5py.File(source, "r") as file:
+    refuse_broken_heaps(source)
+    content, room, objects = Hdf5(), len(source), 0
+    with h5py.File(io.BytesIO(source), "r") as file:
         waiting, met = [("", file)], {file["/"].id}
         while waiting:
             prefix, group = waiting.pop()
@@ -146,6 +147,20 @@ def read_hdf5(source: BinaryIO) -> Hdf5:
                 if isinstance(item, h5py.Dataset):
                     content.arrays[name] = np.asarray(item[()])
     return content
+
+
+def refuse_broken_heaps(source: bytes) -> None:
+    """The HDF5 library loops for ever on a heap of strings whose entries do not add up."""
+    end = 0
+    for heap in re.finditer(b"GCOL\x01", source):
+        at, is_whole = heap.start() + 16, heap.start() >= end
+        end = heap.start() + struct.unpack_from("<Q", source, at - 8)[0]
+        while is_whole and at + 16 <= end <= len(source):
+            index, size = struct.unpack_from("<H6xQ", source, at)
+            at += 16 + size + -size % 8 if index else size  # entry 0 is the free space
+            is_whole = bool(index or size)
+        if not (is_whole and at <= end <= len(source)):
+            raise ValueError("It is damaged: a heap of strings in it does not add up.")
 
 
 def refuse_unusual(name: str, dataset: Any) -> None:

@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ from tinynet.saving.objects import Json, decode, encode
 
 FORMAT = 1  # of tinynet's own member; raise it when an older tinynet would misread the file
 KERAS_VERSION = "3.16.0"  # whose layout the files follow
-CONFIG, WEIGHTS, EXTRAS = "config.json", "model.weights.h5", "tinynet.json"
+ABOUT, CONFIG = "metadata.json", "config.json"
+WEIGHTS, EXTRAS = "model.weights.h5", "tinynet.json"
 SUFFIXES = {False: (".keras", ".h5", ".hdf5"), True: (".weights.h5",)}  # by "weights only"
 
 
@@ -51,7 +53,7 @@ def save_model(
     if os.fspath(filepath).endswith(".keras"):
         now = datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S")
         members = {
-            "metadata.json": {"keras_version": KERAS_VERSION, "date_saved": now},
+            ABOUT: {"keras_version": KERAS_VERSION, "date_saved": now},
             CONFIG: config | {"compile_config": training or {}},
             WEIGHTS: hdf5_bytes(weights_file(model, optimizer)),
             EXTRAS: extras,
@@ -141,11 +143,13 @@ def load_model(
 ) -> Model:
     """The model in a `.keras` or `.h5` file. Your own classes come through `custom_objects`."""
     with refusing(filepath), registry.custom_object_scope(custom_objects):
-        config, content, extras = read(filepath)
+        config, content, extras, version = read(filepath)
         if config is None:
             raise ValueError("It holds weights alone. Build the model, then call load_weights.")
-        if "is_keras_2" in config:
-            raise ValueError("Keras 2 wrote it. Build the model, then call load_weights.")
+        if (release := tuple(map(int, version.split(".")[:2]))) < (3, 0):
+            raise ValueError(f"Keras {version} wrote it. Build the model, then call load_weights.")
+        if release < (3, 16):
+            architecture.forget_default_training(config)
         if extras and extras["format"] > FORMAT:
             raise ValueError(f"A newer tinynet wrote it, in format {extras['format']}. Upgrade.")
         with limited_to(sum(array.size for array in content.arrays.values())):
@@ -172,28 +176,26 @@ def load_weights(model: Model, filepath: Where, **others: Any) -> None:
             set_optimizer(model, content, filepath)
 
 
-def read(filepath: Where) -> tuple[Json, Hdf5, Json]:
-    """The model's description, its weights, and what only tinynet keeps."""
+def read(filepath: Where) -> tuple[Json, Hdf5, Json, str]:
+    """The model's description, its weights, what only tinynet keeps, and Keras's version."""
     with open(filepath, "rb") as file:
         start = file.read(4)
-        if start == b"\x89HDF":
-            content = read_hdf5(file)
-        elif start != b"PK\x03\x04":
-            raise ValueError("It is neither a .keras file nor an HDF5 file.")
-        else:
-            members = read_zip(filepath, [CONFIG, WEIGHTS, EXTRAS])
-            if missing := [name for name in (CONFIG, WEIGHTS) if name not in members]:
-                raise ValueError(f"It is a zip file with no {missing[0]}.")
-            return members[CONFIG], members[WEIGHTS], members.get(EXTRAS)
+    if start == b"PK\x03\x04":
+        members = read_zip(filepath, [ABOUT, CONFIG, WEIGHTS, EXTRAS])
+        if missing := [name for name in (ABOUT, CONFIG, WEIGHTS) if name not in members]:
+            raise ValueError(f"It is a zip file with no {missing[0]}.")
+        version = members[ABOUT]["keras_version"]
+        return members[CONFIG], members[WEIGHTS], members.get(EXTRAS), version
+    if start != b"\x89HDF":
+        raise ValueError("It is neither a .keras file nor an HDF5 file.")
+    content = read_hdf5(Path(filepath).read_bytes())
     config, training, extras = (
         json.loads(content.attributes.get(name, "null"))
         for name in ("model_config", "training_config", "tinynet")
     )
-    if config and content.attributes.get("keras_version", "3").startswith(("1.", "2.")):
-        config = {"is_keras_2": True}
-    elif config and training:
+    if config and training:
         config["compile_config"] = training | {"optimizer": training["optimizer_config"]}
-    return config, content, extras
+    return config, content, extras, content.attributes.get("keras_version", KERAS_VERSION)
 
 
 def stored(content: Hdf5, group: str) -> list[np.ndarray]:

@@ -218,7 +218,8 @@ def make(spec: Json, family: str) -> Any:
 def our_class(name: str, module: str) -> type | None:
     for key in sorted(FAMILIES, key=lambda key: key != module):
         namespace, base = FAMILIES[key]
-        if isinstance(found := vars(namespace).get(name), type) and issubclass(found, base):
+        found = vars(namespace).get(name.removesuffix("Initializer"))  # as earlier releases wrote
+        if isinstance(found, type) and issubclass(found, base):
             return found
     return MODELS.get(name)
 
