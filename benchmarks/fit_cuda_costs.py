@@ -42,7 +42,7 @@ def compile_into_cache(job: Any, way: division.Division) -> None:
 
 def microseconds(arguments: Any, job: Any, way: division.Division) -> float:
     cuda, product.divide = tn.backend.xp.cuda, lambda problem: way
-    with cuda.Stream() as stream, tn.backend.setting(replay=True):
+    with cuda.Stream() as stream:
         product.multiply(arguments, job)
         stream.begin_capture()
         for _ in range(LAUNCHES):

@@ -35,20 +35,7 @@ DEVICE float relu(float x) { return x < 0 ? 0 : x; }  // keeps a NaN, which fmax
 
 DEVICE float negative_infinity() { return __int_as_float(0xff800000); }
 
-// From Hopper on, a kernel is launched while the one before still runs. It must call this before
-// it touches memory.
-DEVICE void await_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// A simple kernel's first line. Gives the thread's number.
-DEVICE unsigned begin() {
-    await_earlier_kernels();
-    return blockIdx.x * 256 + threadIdx.x;
-}
+DEVICE unsigned thread_number() { return blockIdx.x * 256 + threadIdx.x; }
 
 template <class T> DEVICE T warp_sum(T x) {
     UNROLL for (int step = 16; step; step /= 2) x += __shfl_xor_sync(~0u, x, step);

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tinynet import backend
 
 WARPS = 8
-COSTS = (0.95, 0.0192, 0.0099, 0.0403, 0.0349, 0.1, 0.1356, 0.0082, 1.23, 2.0)
+COSTS = (1.1439, 0.0197, 0.0104, 0.0406, 0.0468, -0.0536, 0.123, 0.0059, 1.4606, 2.8819)
 
 
 class Layout(NamedTuple):

@@ -20,7 +20,7 @@ def dropout_arguments(rate: float, key: Array) -> tuple[Any, ...]:
 
 SOURCE = f"""
 KERNEL void dropout(float* y, const float* x, int size, {PARAMETERS}) {{
-    unsigned i = begin();
+    unsigned i = thread_number();
     if (i < size) y[i] = dropped(x[i], *key, i, drop_below, scale);
 }}"""
 

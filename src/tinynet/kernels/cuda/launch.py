@@ -1,5 +1,6 @@
 """Compiles and launches kernels. Every block has 256 threads."""
 
+import contextlib
 import functools
 from importlib import resources
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.backend import Array
-from tinynet.kernels.cuda import overlap
 from tinynet.kernels.cuda.expression import Symbol
 from tinynet.seeds import random_bits
 
@@ -34,9 +34,8 @@ def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0) -> None
     blocks, values = -(-threads // THREADS), tuple(map(as_argument, args))
     if shared_bytes > 48 << 10:  # more than that has to be asked for
         kernel.max_dynamic_shared_size_bytes = shared_bytes
-    if backend.mode.replay and overlap.is_supported():
-        overlap.launch(kernel, blocks, THREADS, shared_bytes, values)
-    else:
+    graph = backend.mode.replay
+    with graph.schedule.placing(kernel, values) if graph else contextlib.nullcontext():
         kernel((blocks,), (THREADS,), values, shared_mem=shared_bytes)
 
 

@@ -1,7 +1,7 @@
 // Softmax, its cross-entropy and accuracy. A warp takes a row, and its lanes the classes.
 
 #define TAKE_A_ROW                                                 \
-    int row = begin() / 32, at = row * classes;                    \
+    int row = thread_number() / 32, at = row * classes;            \
     if (row >= rows) return
 #define EACH_CLASS(j) for (int j = threadIdx.x % 32; j < classes; j += 32)
 

@@ -7,7 +7,6 @@ KERNEL void sum_parts(
     double* parts, const float* x, const float* g, const float* y, int rows, int channels, int count
 ) {
     __shared__ double shared[2][256];
-    begin();
     int width = min(channels, 256), height = 256 / width, part = blockIdx.x % count;
     int c = blockIdx.x / count * 256 + threadIdx.x % width, level = threadIdx.x / width;
     double first = 0, second = 0;
@@ -39,7 +38,7 @@ KERNEL void forward_terms(
     float* terms, float* moments, const double* parts, const float* gamma, const float* beta,
     float epsilon, int rows, int channels, int count
 ) {
-    int c = begin() / 32;
+    int c = thread_number() / 32;
     if (c >= channels) return;
     double mean = total_of(parts + 2 * c * count, count) / rows;
     double variance = total_of(parts + (2 * c + 1) * count, count) / rows - mean * mean;
@@ -55,7 +54,7 @@ KERNEL void backward_terms(
     float* terms, float* d_gamma, float* d_beta, const double* parts, const float* forward,
     float epsilon, int rows, int channels, int count
 ) {
-    int c = begin() / 32;
+    int c = thread_number() / 32;
     if (c >= channels) return;
     double mean = forward[MEAN * channels + c], scale = forward[Q * channels + c];
     double variance = double(forward[VARIANCE * channels + c]) + epsilon;
@@ -72,7 +71,7 @@ template <int V> DEVICE void apply(
     float* out, const float* x, const float* g, const float* y, const float* terms, int is_relu,
     int size, int channels
 ) {
-    unsigned i = begin() * V, c = i % channels;
+    unsigned i = thread_number() * V, c = i % channels;
     if (i >= size) return;
     Pack<V> value = load<V>(x + i), slope = load<V>(g + i, g), p = load<V>(terms + P * channels + c, g);
     Pack<V> mean = load<V>(terms + c), q = load<V>(terms + Q * channels + c);
@@ -94,7 +93,7 @@ KERNEL void apply_terms(
 }
 
 KERNEL void blend(float* mean, float* variance, const float* moments, float share, int channels) {
-    int i = begin();
+    int i = thread_number();
     if (i >= 2 * channels || !isfinite(moments[i])) return;
     float& average = i < channels ? mean[i] : variance[i - channels];
     average += share * (moments[i] - average);

@@ -22,7 +22,7 @@ def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
     source = f"""
     constexpr int V = {pack_size(channels)};
     KERNEL void pool(float* y, unsigned char* winners, const float* x, int size, {PARAMETERS}) {{
-        unsigned i = begin() * V;
+        unsigned i = thread_number() * V;
         if (i >= size) return;
         Pack<V> best;
         Pack<V, unsigned char> winner = {{}};
@@ -43,7 +43,7 @@ def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
         float* dx, const unsigned char* winners, const float* g, int size, const float* y,
         float scale
     ) {{
-        unsigned i = begin() * V;
+        unsigned i = thread_number() * V;
         if (i >= size) return;
         Pack<V> total = {{}};
         UNROLL for (int tap = 0; tap < {taps}; tap++) {{

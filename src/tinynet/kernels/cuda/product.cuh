@@ -134,7 +134,6 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
         if (k < end) A::fill(stage, in, top, m, k, end), B::fill(stage + A::SIZE, in, left, P::N, k, end);
         end_group_of_copies();
     };
-    await_earlier_kernels();
     _Pragma("unroll 1") for (int slot = 0; slot < P::STAGES - 1; slot++) request(start + slot * STEPS, slot);
 
     // At the end each thread finishes V columns of some rows. What that needs is fetched early.
@@ -193,7 +192,6 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
 template <class P>
 DEVICE void add_parts(Arguments in, float* c, const float* source, int size, int parts, int team) {
     __shared__ float sums[256];
-    await_earlier_kernels();
     int width = team > 1 ? 32 : 256, member = team > 1 ? threadIdx.x / 32 : 0;
     int i = blockIdx.x * width + (threadIdx.x & (width - 1));
     float sum = P::HAS_BIAS && member == 0 ? in.bias[i % P::N] : 0;

@@ -62,7 +62,9 @@ class Product(NamedTuple):
 
     def source(self, name: str, division: Division) -> str:
         constants = {
-            "n": self.n, "pack": pack_size(self.n), "sharers": division.sharers,
+            "n": self.n,
+            "pack": pack_size(self.n),
+            "sharers": division.sharers,
             **division._asdict(),
             **self.finish._asdict(),
         }

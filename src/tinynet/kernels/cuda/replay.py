@@ -7,9 +7,11 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.backend import Array
+from tinynet.kernels.cuda.schedule import Schedule
 from tinynet.kernels.replay import recording_for
 
-STEPS_IN_A_GRAPH = 8
+# The GPU idles between graphs, but long ones are slow to capture.
+STEPS_IN_A_GRAPH = (32, 4, 1)
 MOST_SLOTS = 4096
 
 
@@ -21,6 +23,7 @@ class Graph:
         self.on_host = np.zeros(MOST_SLOTS, np.int64)
         self.on_device = backend.xp.empty(MOST_SLOTS, np.int64)
         self.slots: list[tuple[Callable[[], float], np.ndarray]] = []
+        self.schedule = Schedule()
         # A graph holds no references, so its arrays come from a pool that nothing else uses.
         with cuda.using_allocator(workspace.malloc), workspace.stream, backend.setting(replay=self):
             workspace.stream.begin_capture()
@@ -59,7 +62,7 @@ class Recorder:
 
     def run(self, step: Any, most: int) -> int:
         """Take up to `most` steps, and return how many."""
-        times = STEPS_IN_A_GRAPH if most >= STEPS_IN_A_GRAPH else 1
+        times = next(count for count in STEPS_IN_A_GRAPH if count <= most)
         if self.is_warm and self.can_capture and times not in self.graphs:
             try:
                 self.graphs[times] = Graph(step, times, self.workspace)

@@ -42,7 +42,7 @@ def taker(layouts: tuple[tuple[np.dtype, int], ...]) -> Any:
     KERNEL void take_batch(
         const long long* order, const long long* start, int rows, {", ".join(parameters)}
     ) {{
-        unsigned i = begin();
+        unsigned i = thread_number();
         {"".join(bodies)}
     }}"""
     return compiled("take_batch", source)
@@ -72,7 +72,7 @@ def tallier(count: int) -> Any:
         double* totals, long long* steps, long long* halted, int rows,
         {", ".join(f"const float* {score}" for score in scores)}
     ) {{
-        int index = begin() / 32;
+        int index = thread_number() / 32;
         if (index >= {count}) return;
         const float* score = {"".join(f"index == {s} ? {x} : " for s, x in enumerate(scores))}0;
         double before = totals[index], total = 0;

@@ -50,7 +50,7 @@ def updater(rule: Rule, arrays: int, constants: int, sizes: tuple[int, ...]) -> 
         const long long* halted, const float* rate{settings},
         {", ".join(pointers("float* ", f"_{w}") for w in range(len(sizes)))}
     ) {{
-        unsigned i = begin();
+        unsigned i = thread_number();
         {"".join(calls)}
     }}"""
     return compiled("update", source)

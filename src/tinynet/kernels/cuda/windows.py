@@ -19,11 +19,11 @@ def gatherers(geometry: Geometry) -> tuple[Any, Any]:
     position = geometry.position_over(f"i / {channels}u", "tap")
     source = f"""
     KERNEL void im2col(float* columns, const float* x, int size) {{
-        unsigned i = begin();
+        unsigned i = thread_number();
         if (i < size) columns[i] = x[{pixel.number} * {channels} + i % {channels}];
     }}
     KERNEL void col2im(float* x, const float* columns, int size) {{
-        unsigned i = begin();
+        unsigned i = thread_number();
         if (i >= size) return;
         float total = 0;
         for (int tap = 0; tap < {taps}; tap++)
