@@ -118,7 +118,7 @@ def is_harmless(instruction: dis.Instruction, model: Layer, scope: dict[str, Any
     if name in vars(model):
         return all(isinstance(part, Layer | PLAIN) for part in nests.flatten(vars(model)[name]))
     is_in_module = name in MODULES or any(is_ours(vars(x).get(name)) for x in MODULES.values())
-    return is_in_module and not hasattr(type(model), name)
+    return name == "layers" or (is_in_module and not hasattr(type(model), name))
 
 
 def is_ours(thing: Any) -> bool:
