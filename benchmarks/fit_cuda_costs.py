@@ -20,9 +20,9 @@ def products_in(names: list[str]) -> dict[Any, Any]:
     """Each (product, rows) of a training step, with its arguments."""
     jobs: dict[Any, Any] = {}
 
-    def note(arguments: Any, *together: Any) -> Any:
-        jobs.update(dict.fromkeys(together, arguments))
-        return product.multiply(arguments, *together)
+    def note(described: Any, rows: int, arguments: Any) -> Any:
+        jobs[described, rows] = arguments
+        return product.multiply(described, rows, arguments)
 
     dense.multiply = conv.multiply = note
     for workload in (WORKLOADS[name](True) for name in names):
@@ -34,19 +34,17 @@ def products_in(names: list[str]) -> dict[Any, Any]:
 
 def compile_into_cache(job: Any, way: division.Division) -> None:
     tn.set_backend("cupy")
-    for kernel in product.kernels_for(((job[0], way._replace(parts=min(way.parts, 2))),))[
-        : way.parts
-    ]:
+    for kernel in product.kernels_for(job[0], way)[: way.parts]:
         kernel.compile()
 
 
 def microseconds(arguments: Any, job: Any, way: division.Division) -> float:
     cuda, product.divide = tn.backend.xp.cuda, lambda problem: way
     with cuda.Stream() as stream:
-        product.multiply(arguments, job)
+        product.multiply(*job, arguments)
         stream.begin_capture()
         for _ in range(LAUNCHES):
-            product.multiply(arguments, job)
+            product.multiply(*job, arguments)
         graph, events = stream.end_capture(), [cuda.Event() for _ in range(3)]
         for event in events:
             graph.launch()

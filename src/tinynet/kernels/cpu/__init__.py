@@ -15,7 +15,7 @@ KERNELS = {
     "dense": "matrix_product affine dense_block",
     "dropout": "dropout",
     "embedding": "embed",
-    "errors": "squared_error absolute_error sigmoid_crossentropy binary_hits "
+    "errors": "squared_error absolute_error sigmoid_crossentropy binary_hits row_mean "
     "penalty smoothed add_scaled",
     "loss": "softmax_crossentropy hits",
     "maxima": "window_max spatial_max",

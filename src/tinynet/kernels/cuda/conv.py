@@ -68,7 +68,7 @@ def conv_block(
     )
     positions, pixels = math.prod(shape[:-1]), math.prod(x.shape[:-1])
     arrays, dropping = (packed(x), packed(kernel), packed(bias)), dropout_arguments(rate, key)
-    y = multiply((*arrays, None, None, *dropping), (forward, positions))[0].reshape(shape)
+    y = multiply(forward, positions, (*arrays, None, None, *dropping)).reshape(shape)
     if pool:
         y, unpool = pool_and_drop(y, pool, is_relu, rate, key)
 

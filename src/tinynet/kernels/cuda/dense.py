@@ -1,4 +1,4 @@
-"""Dense layers: one launch forward, and one for all three gradients."""
+"""Dense layers, with the bias, ReLU and dropout inside the products."""
 
 import functools
 from typing import Any
@@ -37,13 +37,13 @@ def gradients_from(
 ) -> list[Any]:
     """The gradients of a layer's input, kernel and bias. The last two come from one product."""
     x, kernel, bias = arguments[:3]
-    jobs = [weights_job] * any(needs[1:]) + [input_job] * needs[0]
-    results, rows = multiply(arguments, *jobs), kernel.size // kernel.shape[-1]
-    return [
-        results[-1].reshape(x.shape) if needs[0] else None,
-        results[0][:rows].reshape(kernel.shape) if needs[1] else None,
-        results[0][rows] if bias is not None and needs[2] else None,
-    ]
+    slopes: list[Any] = [None] * 3
+    if needs[0]:
+        slopes[0] = multiply(*input_job, arguments).reshape(x.shape)
+    if any(needs[1:]):
+        both, rows = multiply(*weights_job, arguments), kernel.size // kernel.shape[-1]
+        slopes[1:] = both[:rows].reshape(kernel.shape), None if bias is None else both[rows]
+    return slopes
 
 
 def dense_block(
@@ -58,7 +58,7 @@ def dense_block(
         inputs, units, bias is not None, activation is ops.relu, rate > 0
     )
     arrays, dropping = (packed(x), packed(kernel), packed(bias)), dropout_arguments(rate, key)
-    (y,) = multiply((*arrays, None, None, *dropping), (forward, rows))
+    y = multiply(forward, rows, (*arrays, None, None, *dropping))
 
     def backward(g: Array, needs: list[bool]) -> list[Any]:
         arguments = (*arrays, packed(g), y, *dropping)

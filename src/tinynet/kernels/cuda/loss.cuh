@@ -67,16 +67,22 @@ KERNEL void crossentropy(
     }
     loss = warp_sum(loss), weight = warp_sum(weight);
     if (threadIdx.x % 32 == 0) losses[row] = loss;
-    EACH_CLASS(j)
-        slopes[at + j] = probability.of(x[at + j]) * weight - target_at(targets, are_labels, row, j, classes);
+    EACH_CLASS(j) {
+        float target = target_at(targets, are_labels, row, j, classes);
+        slopes[at + j] = probability.of(x[at + j]) * weight - target;
+    }
 }
 
-KERNEL void scale_rows(float* y, const float* x, const float* factors, int step, int rows, int classes) {
+KERNEL void scale_rows(
+    float* y, const float* x, const float* factors, int step, int rows, int classes
+) {
     TAKE_A_ROW;
     EACH_CLASS(j) y[at + j] = x[at + j] * factors[row * step];
 }
 
-KERNEL void hits(float* y, const float* targets, int are_labels, const float* x, int rows, int classes) {
+KERNEL void hits(
+    float* y, const float* targets, int are_labels, const float* x, int rows, int classes
+) {
     TAKE_A_ROW;
     float label = are_labels ? targets[row] : first_largest(targets + at, classes);
     bool is_hit = first_largest(x + at, classes) == label;

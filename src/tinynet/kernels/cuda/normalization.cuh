@@ -19,8 +19,10 @@ KERNEL void sum_parts(
     shared[0][threadIdx.x] = first, shared[1][threadIdx.x] = second;
     __syncthreads();
     if (level || c >= channels) return;
-    for (int other = 1; other < height; other++)
-        first += shared[0][other * width + threadIdx.x], second += shared[1][other * width + threadIdx.x];
+    for (int other = 1; other < height; other++) {
+        first += shared[0][other * width + threadIdx.x];
+        second += shared[1][other * width + threadIdx.x];
+    }
     parts[2 * c * count + part] = first, parts[(2 * c + 1) * count + part] = second;
 }
 
@@ -73,8 +75,8 @@ template <int V> DEVICE void apply(
 ) {
     unsigned i = thread_number() * V, c = i % channels;
     if (i >= size) return;
-    Pack<V> value = load<V>(x + i), slope = load<V>(g + i, g), p = load<V>(terms + P * channels + c, g);
-    Pack<V> mean = load<V>(terms + c), q = load<V>(terms + Q * channels + c);
+    Pack<V> value = load<V>(x + i), slope = load<V>(g + i, g), mean = load<V>(terms + c);
+    Pack<V> p = load<V>(terms + P * channels + c, g), q = load<V>(terms + Q * channels + c);
     Pack<V> r = load<V>(terms + R * channels + c);
     if (y) slope = gated(slope, load<V>(y + i), 1);
     UNROLL for (int v = 0; v < V; v++) {

@@ -68,9 +68,10 @@ template <class Operand, int LINES, int STEPS, int N> struct Stage {
             int i = ALONG_STEPS ? n / WIDTH : n % WIDTH * V;
             int s = ALONG_STEPS ? n % WIDTH * V : n / WIDTH;
             int line = first + i, step = k + s, index = Operand::index(line, step);
-            bool is_ones = Operand::is_ones(line);
-            bool is_wanted = (line < lines) & (step < end) & (is_ones | Operand::exists(line, step));
-            copy_async<V>(stage + at(i, s), is_ones ? ONE.at : Operand::array(in) + index, is_wanted);
+            bool is_ones = Operand::is_ones(line), exists = is_ones | Operand::exists(line, step);
+            bool is_wanted = (line < lines) & (step < end) & exists;
+            const float* source = is_ones ? ONE.at : Operand::array(in) + index;
+            copy_async<V>(stage + at(i, s), source, is_wanted);
             if (Operand::IS_GATED) copy_async<V>(stage + PLANE + at(i, s), in.y + index, is_wanted);
         }
     }
@@ -115,7 +116,7 @@ template <class P> DEVICE float finish(Arguments in, float value, unsigned key, 
 }
 
 // With `parts` above 1, that many blocks divide a tile's sum, and each writes a c of its own.
-template <class P> DEVICE void product(Arguments in, float* c, int m, int depth, int parts, int block) {
+template <class P> DEVICE void product(Arguments in, float* c, int m, int depth, int parts) {
     constexpr int R = P::ROWS, C = P::COLUMNS, HEIGHT = 8 * R * P::DOWN, WIDTH = 8 * C * P::ACROSS;
     constexpr int STEPS = 16 * P::SHARERS * P::TURNS, TILES_ACROSS = (P::N + WIDTH - 1) / WIDTH;
     using A = Stage<typename P::A, HEIGHT, STEPS, R>;
@@ -124,17 +125,21 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
 
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32, sharer = warp / (P::DOWN * P::ACROSS);
     int warp_top = warp % P::DOWN * 8 * R, warp_left = warp / P::DOWN % P::ACROSS * 8 * C;
-    int part = block % parts, tile = block / parts;
+    int part = blockIdx.x % parts, tile = blockIdx.x / parts;
     int top = tile / TILES_ACROSS * HEIGHT, left = tile % TILES_ACROSS * WIDTH;
     int span = ((depth + STEPS - 1) / STEPS + parts - 1) / parts * STEPS;
     int start = part * span, end = min(depth, start + span);
 
     auto request = [&](int k, int slot) {
         float* stage = shared + slot * (A::SIZE + B::SIZE);
-        if (k < end) A::fill(stage, in, top, m, k, end), B::fill(stage + A::SIZE, in, left, P::N, k, end);
+        if (k < end) {
+            A::fill(stage, in, top, m, k, end);
+            B::fill(stage + A::SIZE, in, left, P::N, k, end);
+        }
         end_group_of_copies();
     };
-    _Pragma("unroll 1") for (int slot = 0; slot < P::STAGES - 1; slot++) request(start + slot * STEPS, slot);
+    _Pragma("unroll 1") for (int slot = 0; slot < P::STAGES - 1; slot++)
+        request(start + slot * STEPS, slot);
 
     // At the end each thread finishes V columns of some rows. What that needs is fetched early.
     constexpr int V = P::PACK, PITCH = WIDTH + 4;
@@ -168,7 +173,8 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
         UNROLL for (int j = 0; j < C; j += RUN)
             UNROLL for (int half = 0; half < 2; half++) {
                 Pack<RUN> pack;
-                UNROLL for (int v = 0; v < RUN; v++) pack.at[v] = sums[i / 2][j + v][i % 2 * 2 + half];
+                UNROLL for (int v = 0; v < RUN; v++)
+                    pack.at[v] = sums[i / 2][j + v][i % 2 * 2 + half];
                 int row = sharer * HEIGHT + warp_top + line_of<R>(lane / 4, i);
                 store(shared + row * PITCH + warp_left + line_of<C>(lane % 4 * 2 + half, j), pack);
             }
@@ -205,6 +211,7 @@ DEVICE void add_parts(Arguments in, float* c, const float* source, int size, int
     sums[threadIdx.x] = sum;
     __syncthreads();
     if (member || i >= size) return;
-    if (team > 1) UNROLL for (int other = 1; other < 8; other++) sum += sums[32 * other + threadIdx.x];
+    if (team > 1)
+        UNROLL for (int other = 1; other < 8; other++) sum += sums[32 * other + threadIdx.x];
     c[i] = finish<P>(in, sum, key, i);
 }

@@ -60,7 +60,7 @@ class Product(NamedTuple):
         a, b = (Layout(x.along_steps, x.pack, x.is_gated) for x in (self.a, self.b))
         return Problem(self.m or rows, self.n, self.depth or rows, a, b)
 
-    def source(self, name: str, division: Division) -> str:
+    def source(self, division: Division) -> str:
         constants = {
             "n": self.n,
             "pack": pack_size(self.n),
@@ -69,7 +69,7 @@ class Product(NamedTuple):
             **self.finish._asdict(),
         }
         return f"""
-        struct {name} {{
+        struct Product {{
             static constexpr int {", ".join(f"{k.upper()} = {v:d}" for k, v in constants.items())};
             {self.a.source("A", division)}
             {self.b.source("B", division)}
@@ -83,52 +83,34 @@ def has_tensor_cores() -> bool:
 
 
 @functools.cache
-def kernels_for(plans: tuple[tuple[Product, Division], ...]) -> list[Any]:
-    """One kernel for all of the products, whose blocks follow one another; then an adder each."""
-    source, parameters, calls = [header("product")], [], []
-    for i, (product, division) in enumerate(plans):
-        source.append(product.source(f"P{i}", division))
-        parameters.append(f"float* c{i}, int rows{i}, int parts{i}, int blocks{i}")
-        m, depth = (size or f"rows{i}" for size in (product.m, product.depth))
-        parts = f"parts{i}" if division.parts > 1 else 1
-        calls.append(f"""
-        if (block < blocks{i})
-            return product<P{i}>({ARGUMENTS}, c{i}, {m}, {depth}, {parts}, block);
-        block -= blocks{i};""")
-        if division.parts > 1:
-            source.append(f"""
-            KERNEL void add_parts{i}(
-                {PARAMETERS}, float* c, const float* source, int size, int parts, int team
-            ) {{
-                add_parts<P{i}>({ARGUMENTS}, c, source, size, parts, team);
-            }}""")
-    together = 1 if any(d.rows * d.columns > 16 for _, d in plans) else 2  # blocks, by registers
-    source.append(f"""
+def kernels_for(product: Product, division: Division) -> tuple[Any, Any]:
+    """The product's kernel, and the one that adds its parts. Their number is not in the code."""
+    m, depth = product.m or "rows", product.depth or "rows"
+    parts = "parts" if division.parts > 1 else 1
+    together = 1 if division.rows * division.columns > 16 else 2  # blocks, as registers allow
+    source = f"""{header("product")}
+    {product.source(division._replace(parts=0))}
     extern "C" __global__ __launch_bounds__(256, {together})
-    void products({PARAMETERS}, {", ".join(parameters)}) {{
-        int block = blockIdx.x;
-        {"".join(calls)}
-    }}""")
-    names = ["products", *(f"add_parts{i}" for i in range(len(plans)))]
-    return [compiled(name, "\n".join(source)) for name in names]
+    void multiply({PARAMETERS}, float* c, int rows, int parts) {{
+        product<Product>({ARGUMENTS}, c, {m}, {depth}, {parts});
+    }}
+    KERNEL void add_up(
+        {PARAMETERS}, float* c, const float* source, int size, int parts, int team
+    ) {{
+        add_parts<Product>({ARGUMENTS}, c, source, size, parts, team);
+    }}"""
+    return compiled("multiply", source), compiled("add_up", source)
 
 
-def multiply(arguments: Sequence[Any], *jobs: tuple[Product, int]) -> list[Array]:
-    """Each job is a product and the size that it leaves open. They run side by side."""
-    plans, passed, results, blocks, shared_bytes = [], [], [], 0, 0
-    for product, rows in jobs:
-        problem = product.problem(rows)
-        division = divide(problem)
-        plans.append((product, division._replace(parts=min(division.parts, 2))))  # 2: several
-        results.append(empty((division.parts, problem.m, product.n)))
-        passed += [results[-1], rows, division.parts, division.blocks(problem.m, product.n)]
-        blocks += passed[-1]
-        shared_bytes = max(shared_bytes, division.shared_bytes(product.a, product.b))
-    together, *adders = kernels_for(tuple(plans))
-    launch(together, blocks * THREADS, *arguments, *passed, shared_bytes=shared_bytes)
-    for i, parts in enumerate(results):
-        if len(parts) > 1:
-            c = results[i] = empty((1, *parts.shape[1:]))
-            team = 8 if len(parts) > 16 else 1
-            launch(adders[i], team * c.size, *arguments, c, parts, c.size, len(parts), team)
-    return [c[0] for c in results]
+def multiply(product: Product, rows: int, arguments: Sequence[Any]) -> Array:
+    """`rows` is the size that the product leaves open."""
+    problem = product.problem(rows)
+    division, shape = divide(problem), (problem.m, product.n)
+    (multiplier, adder), parts = kernels_for(product, division), empty((division.parts, *shape))
+    threads, room = THREADS * division.blocks(*shape), division.shared_bytes(product.a, product.b)
+    launch(multiplier, threads, *arguments, parts, rows, len(parts), shared_bytes=room)
+    if len(parts) == 1:
+        return parts[0]
+    c, team = empty(shape), 8 if len(parts) > 16 else 1
+    launch(adder, team * c.size, *arguments, c, parts, c.size, len(parts), team)
+    return c
