@@ -4,8 +4,12 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
+import numpy as np
 from workloads import WORKLOADS
 
 WARM_EPOCHS = 3
@@ -28,11 +32,27 @@ class Clock:
         warm = self.seconds[self.cold_epochs :]
         return len(warm) == WARM_EPOCHS or (bool(warm) and min(warm) > self.give_up_after)
 
+    def repeat(self, epoch: Callable[[], Any]) -> None:
+        self.last = time.perf_counter()
+        while True:
+            epoch()
+            if self.epoch_ended({}):
+                return
 
-def main(name: str, device: str, module: str, setting: str, give_up_ms: str) -> None:
+
+def main(
+    name: str, device: str, module: str, setting: str, give_up_ms: str, task: str = "fit"
+) -> None:
     workload = WORKLOADS[name](device == "gpu")
+    if task != "fit":  # no validation, and a number of rows that suits the task
+        rows = {"single": 200, "loop": 100 * workload.batch_size}.get(task, 10_240)
+        x, size = (
+            np.asarray(workload.x[:rows], np.float32),
+            1 if task == "single" else workload.batch_size,
+        )
+        workload = replace(workload, x=x, y=workload.y[:rows], batch_size=size, validation_split=0)
     clock = Clock(float(give_up_ms) / 1000 * workload.steps, 2 if device == "gpu" else 1)
-    import_module(f"contenders.{module}").fit(workload, device, setting.split("+"), clock)
+    import_module(f"contenders.{module}").run(task, workload, device, setting.split("+"), clock)
     seconds = statistics.median(clock.seconds[clock.cold_epochs :])
     print(json.dumps({"ms": 1000 * seconds / workload.steps, **clock.logs}))
 

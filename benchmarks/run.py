@@ -40,21 +40,23 @@ CONTENDERS = {
         "PyTorch, compiled, CUDA graphs": Contender(
             "with_torch", ["channels_last+compiled+graphs"]
         ),
-        "JAX": Contender("with_jax", ["scan", "scan+graphs"]),
+        "JAX": Contender("with_jax", ["scan+graphs", "scan+unrolled"]),
         "PyTorch, CUDA graphs, TF32 (less precise)": Contender(
             "with_torch", ["channels_last+graphs+tf32"], is_peer=False
         ),
     },
 }
-PATIENCE_SECONDS = 120  # for a second or later setting; some are a hundred times slower
+# "single" is one image at a time; "loop" is a training loop written by hand.
+TASKS = ("fit", "evaluate", "predict", "single", "loop")
+PATIENCE_SECONDS = 45  # for a second or later setting; some are a hundred times slower
 
 
-def best_time(workload: str, device: str, contender: Contender) -> float:
+def best_time(workload: str, device: str, task: str, contender: Contender) -> float:
     """Milliseconds a training step, with the epoch's shuffling and validation shared out."""
     best = math.inf
     for setting in contender.settings:
         # A setting that is clearly behind an earlier one stops after one warm epoch.
-        arguments = [workload, device, contender.module, setting, str(1.3 * best)]
+        arguments = [workload, device, contender.module, setting, str(1.3 * best), task]
         command = [sys.executable, Path(__file__).with_name("measure.py"), *arguments]
         timeout = None if best == math.inf else PATIENCE_SECONDS
         try:
@@ -72,6 +74,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(WORKLOADS)}")
     parser.add_argument("--wide", action="store_true", help="the networks beyond the recipes")
+    parser.add_argument("--task", choices=TASKS, default="fit")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--only", default="", help="a regular expression for the contenders")
     options = parser.parse_args()
@@ -79,7 +82,10 @@ def main() -> int:
     workloads = options.workloads or list(WIDE_WORKLOADS if options.wide else RECIPE_WORKLOADS)
     contenders = {k: v for k, v in CONTENDERS[device].items() if re.search(options.only, k)}
 
-    times = {w: {k: best_time(w, device, v) for k, v in contenders.items()} for w in workloads}
+    times = {
+        w: {k: best_time(w, device, options.task, v) for k, v in contenders.items()}
+        for w in workloads
+    }
     print("\nms a step (speed relative to the fastest peer)\n")
     print("| workload |", " | ".join(contenders), "|")
     print("| --- " * (len(contenders) + 1) + "|")

@@ -43,13 +43,14 @@ def logits(layers: list[Any], weights: list[Any], x: jax.Array, key: jax.Array |
     return x
 
 
-def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
+def run(task: str, workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
     if "graphs" in setting:  # XLA leaves loops out of CUDA graphs unless asked
         os.environ["XLA_FLAGS"] = (
             "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE "
             "--xla_gpu_graph_min_graph_size=1"
         )
     jax.config.update("jax_default_matmul_precision", "default" if "tf32" in setting else "highest")
+    unroll = 8 if "unrolled" in setting else 1
     layers = workload.blueprint().layers
     weights = [[jnp.asarray(w) for w in layer.get_weights()] for layer in layers]
     optimizer = OPTIMIZERS[workload.optimizer]()
@@ -71,10 +72,10 @@ def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> No
         return (carry[0], carry[1] + score(carry[0][0], data, rows, None)[1]), None
 
     @partial(jax.jit, static_argnums=0)
-    def run(step: Any, data: Any, model: Any, order: jax.Array) -> tuple[Any, jax.Array]:
+    def epoch(step: Any, data: Any, model: Any, order: jax.Array) -> tuple[Any, jax.Array]:
         whole = len(order) // workload.batch_size * workload.batch_size
         batches = order[:whole].reshape(-1, workload.batch_size)
-        carry, _ = lax.scan(partial(step, data), (model, jnp.zeros(2)), batches)
+        carry, _ = lax.scan(partial(step, data), (model, jnp.zeros(2)), batches, unroll=unroll)
         model, totals = step(data, carry, order[whole:])[0] if whole < len(order) else carry
         return model, totals / len(order)
 
@@ -84,7 +85,7 @@ def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> No
         np.random.default_rng(0),
     )
     while True:
-        model, scores = run(train, data, model, shuffler.permutation(workload.training_rows))
-        scores = [*scores.tolist(), *run(test, data, model, held_out)[1].tolist()]
+        model, scores = epoch(train, data, model, shuffler.permutation(workload.training_rows))
+        scores = [*scores.tolist(), *epoch(test, data, model, held_out)[1].tolist()]
         if clock.epoch_ended(dict(zip(("loss", "accuracy", "val_loss", "val_accuracy"), scores))):
             return

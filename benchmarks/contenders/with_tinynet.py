@@ -1,14 +1,25 @@
 """tinynet on each backend, and with Numba's im2col and col2im as its only kernels."""
 
-from contenders.keras_api import fit_with
+import numpy as np
+from contenders.keras_api import compiled, run_model
 from measure import Clock
 from workloads import Workload
 
 import tinynet as tn
 
 
-def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
+def run(task: str, workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
     tn.set_backend(setting[0])
     if "im2col" in setting:
         tn.backend.kernels = {name: tn.backend.kernels[name] for name in ("im2col", "col2im")}
-    fit_with(tn, workload, workload.x, clock)
+    model, x, size = compiled(tn, workload), workload.x, workload.batch_size
+    if task != "loop":
+        return run_model(task, tn, model, workload, x, clock)
+    weights, loss = model.trainable_weights, tn.losses.get(workload.loss)
+
+    def epoch_by_hand() -> None:
+        for rows in np.random.default_rng(0).permutation(len(x)).reshape(-1, size):
+            mean = loss(workload.y[rows], model(x[rows], training=True)).mean()
+            model.optimizer.apply(tn.gradients(mean, weights), weights)
+
+    clock.repeat(epoch_by_hand)

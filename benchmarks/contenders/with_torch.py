@@ -20,7 +20,7 @@ OPTIMIZERS = {
 Step = Callable[[torch.Tensor], None]
 
 
-def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
+def run(task: str, workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
@@ -62,21 +62,29 @@ def fit(workload: Workload, device: str, setting: list[str], clock: Clock) -> No
     def test(rows: torch.Tensor) -> None:
         totals.add_(score(rows)[1])
 
-    def run(step: Step, order: torch.Tensor, prefix: str) -> dict[str, float]:
+    def epoch(step: Step, order: torch.Tensor, prefix: str) -> dict[str, float]:
         totals.zero_()
         for rows in order.split(workload.batch_size):
             step(rows)
         return dict(zip((f"{prefix}loss", f"{prefix}accuracy"), (totals / len(order)).tolist()))
 
+    if task not in ("fit", "loop"):
+        model.eval()
+        forward = torch.compile(model, dynamic=False) if "compiled" in setting else model
+        with torch.inference_mode():
+            if task == "evaluate":
+                return clock.repeat(lambda: epoch(test, torch.arange(len(x)), ""))
+            parts = x.split(workload.batch_size)
+            return clock.repeat(lambda: [forward(part).softmax(1).numpy() for part in parts])
     if "graphs" in setting:
         train, test = replayed(train), replayed(test)
     held_out = torch.arange(workload.training_rows, len(x), device=place)
     while True:
         model.train()
-        logs = run(train, torch.randperm(workload.training_rows, device=place), "")
+        logs = epoch(train, torch.randperm(workload.training_rows, device=place), "")
         if len(held_out):
             model.eval()
-            logs |= run(test, held_out, "val_")
+            logs |= epoch(test, held_out, "val_")
         if clock.epoch_ended(logs):
             return
 
