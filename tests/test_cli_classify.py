@@ -30,7 +30,7 @@ def home(tmp_path_factory, digits):
         (home / "pictures" / word).mkdir(parents=True)
         for i, image in enumerate(digits[0][digits[1] == digit][:100, ..., 0]):
             Image.fromarray(np.uint8(image * 255)).save(home / "pictures" / word / f"{i}.png")
-    options = ["--epochs", "15", "--data", str(home / "pictures"), "--out", str(home / "run")]
+    options = ["--epochs", "5", "--data", str(home / "pictures"), "--out", str(home / "run")]
     assert main(["train", "mnist-mlp", *options]) == 0
     return home
 
@@ -64,6 +64,18 @@ def test_data_that_changed_since_training_is_not_scored_as_unseen(digits, capsys
     assert "100 images were shuffled and 20 held out" in said
     np.savez(path, x=x[1:], y=y[1:])
     assert "has changed" in run(capsys, "evaluate", tmp_path, status=1).err
+
+
+def test_a_few_photos_of_ones_own_are_enough(digits, rng, capsys, tmp_path):
+    for digit, word in WORDS.items():
+        (folder := tmp_path / "photos" / word).mkdir(parents=True)
+        for i, image in enumerate(digits[0][digits[1] == digit][:25, ..., 0]):
+            redraw("photo, marker", np.uint8(image * 255), rng, folder / f"{i}.jpg")
+    options = ["--data", tmp_path / "photos", "--form", "digit", "--out", tmp_path]
+    assert "the batch size is 4" in run(capsys, "train", "mnist-mlp", *options).out
+    report = json.loads(run(capsys, "evaluate", tmp_path, "--json").out)
+    assert report["examples"] == 15
+    assert report["accuracy"] > 0.8
 
 
 def test_predict_answers_for_every_picture_that_it_can(home, digits, rng, capsys, tmp_path):

@@ -24,9 +24,10 @@ def classify(mnist):
     return lambda images: model.predict(np.reshape(images, (-1, 784)) / 255, verbose=0).argmax(1)
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
-def test_redrawn_digits_stay_within_two_points(way, count, mnist, classify, rng, tmp_path):
+def test_redrawn_digits_stay_within_two_points(way, mnist, classify, rng, tmp_path):
+    count = 2000
     images, labels = (each[:count] for each in mnist[1])
     seen = [pictures.prepare(redraw(way, digit, rng, tmp_path / "digit")) for digit in images]
     before, after = (np.sum(classify(each) == labels) for each in (images, seen))
@@ -36,6 +37,14 @@ def test_redrawn_digits_stay_within_two_points(way, count, mnist, classify, rng,
 
 def likeness(a, b):
     return np.corrcoef(a.ravel(), b.ravel())[0, 1]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_redrawn_digits_come_back_as_they_were(way, mnist, rng, tmp_path):
+    digits = mnist[1][0][:40]
+    seen = [pictures.prepare(redraw(way, digit, rng, tmp_path / "digit")) for digit in digits]
+    # A digit that is one pixel out of place scores about 0.8. A thin pen loses the stroke's width.
+    assert np.mean(list(map(likeness, seen, digits))) > (0.85 if "thin" in way else 0.93)
 
 
 def on_rounded_paper(ink):

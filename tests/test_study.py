@@ -134,14 +134,21 @@ def test_a_weight_that_leaves_the_graph_is_noticed():
 
 def test_a_right_model_passes_on_a_real_digit_and_is_left_alone(digits):
     stack = [layers.Conv2D(3, 3, activation="relu"), layers.Conv2D(3, 3, activation="relu")]
-    stack += [layers.MaxPooling2D(), layers.Dropout(0.3), layers.Flatten(), layers.Dense(2)]
+    stack += [layers.MaxPooling2D(), layers.BatchNormalization(), layers.Dropout(0.3)]
+    stack += [layers.Flatten(), layers.Dense(2)]
     model = tn.Sequential([tn.Input((12, 12, 1)), *stack])
     before = model.get_weights()
     result = tn.gradcheck(lambda x: model(x, training=True), digits[0][:1, :12, :12])
     assert result, result
-    assert len(result.inputs) == 7
+    assert len(result.inputs) == 9
     assert_same_bits(model.get_weights(), before)
     assert all(w.dtype == "float32" for w in model.weights)
+
+
+def test_ids_are_not_nudged():
+    result = tn.gradcheck(layers.Embedding(4, 2), [[0, 3, 3]])
+    assert result, result
+    assert list(result.inputs) == ["embeddings #0"]
 
 
 def test_a_random_function_is_refused(rng):
@@ -178,6 +185,12 @@ def test_anomalies_in_fit(scale, rate, cause, batch, backend):
     model = classifier(optimizer=tn.optimizers.SGD(rate))
     with pytest.raises(FloatingPointError, match=rf"{cause}.*\n +model.fit"), tn.detect_anomaly():
         model.fit(batch[0] * scale, batch[1], verbose=0)
+
+
+def test_the_blank_example_that_finds_shapes_is_no_anomaly(batch):
+    with tn.detect_anomaly():
+        history = classifier(lambda x: x / ops.sqrt((x * x).sum())).fit(*batch, verbose=0)
+    assert np.isfinite(history.history["loss"]).all()
 
 
 def test_infinities_that_are_meant_pass(backend):

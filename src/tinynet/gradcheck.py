@@ -1,6 +1,7 @@
 """Compare the gradients that the engine computes with finite differences."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,17 +67,20 @@ def gradcheck(f: Callable[..., Any], *arrays: Any, tolerance: float = 1e-4) -> G
 
     `f` is a function of tensors, a layer or a model. If the check fails, each op is tried alone.
     """
-    f = with_frozen_draws(f)
+    statistics, f = statistics_of(f), with_frozen_draws(f)
     inputs = {f"input {i}": Tensor(np.array(x, np.float64), True) for i, x in enumerate(arrays)}
-    with setting(recording=True, kernels=False):
+    with setting(recording=True, kernels=False), in_float64(statistics):
         behind = tensors_behind(as_tensor(f(*inputs.values())))
         given = set(inputs.values())
         weights = [x for x in behind if x.requires_grad and not x.node and x not in given]
-        if not arrays and not weights:
-            raise ValueError("gradcheck needs an array or a weight to differentiate by.")
+        run, used = functools.partial(f, *inputs.values()), set(behind)
+        for (name, x), array in zip(list(inputs.items()), arrays):
+            if x not in used and np.asarray(array).dtype.kind in "iu":  # ids or labels
+                del inputs[name]
+        if not inputs and not weights:
+            raise ValueError("gradcheck needs an array or a weight that the result depends on.")
         named = {f"{getattr(w, 'name', None) or 'weight'} #{i}": w for i, w in enumerate(weights)}
         with in_float64(weights):
-            run = functools.partial(f, *inputs.values())
             limits = dict.fromkeys(inputs, OF_AN_INPUT) | dict.fromkeys(named, OF_A_WEIGHT)
             result = compare(run, inputs | named, limits, tolerance)
             if not result:
@@ -90,6 +94,13 @@ def gradcheck(f: Callable[..., Any], *arrays: Any, tolerance: float = 1e-4) -> G
                     nearby.diagnosis = "Several kinks meet at these inputs, so this is near them."
                     return nearby
     return result
+
+
+def statistics_of(f: Any) -> list[Tensor]:
+    """The running statistics of the layers that `f` names, which a check must not move."""
+    names = inspect.getclosurevars(f)[:2] if inspect.isfunction(f) else ({"f": f},)
+    owners = [x for scope in names for x in scope.values() if hasattr(x, "own_weights")]
+    return [w for owner in owners for w in owner.non_trainable_weights]
 
 
 def with_frozen_draws(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -43,6 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     options.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     options.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's")
     options.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder in runs/")
+    options.add_argument("--form", choices=FORMS, help="how pictures are prepared")
     either = options.add_mutually_exclusive_group()
     either.add_argument("--resume", action="store_true", help="go on from the last finished epoch")
     either.add_argument("--overwrite", action="store_true", help="replace the run that is in --out")

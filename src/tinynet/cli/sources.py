@@ -50,13 +50,16 @@ def is_built_in(data: str) -> bool:
     return data in BUILT_IN and not Path(data).exists()
 
 
-def training_data(data: str | None, default: ModuleType) -> tuple[Examples, Examples, Facts]:
+def training_data(
+    data: str | None, default: ModuleType, form: str | None = None
+) -> tuple[Examples, Examples, Facts]:
     held_out_from = None
     if data is None or is_built_in(data):
         data = data or next(name for name, module in BUILT_IN.items() if module is default)
         (train, test), names = built_in(data), list(BUILT_IN[data].CLASS_NAMES)
     else:
-        dataset = datasets.load(data)
+        size = None if form in (None, "plain") else (28, 28)
+        dataset = datasets.load(data, size, form or "plain")
         if len(names := dataset.class_names) < 2:
             raise ValueError(f"Every image in {data} is of class {names[0]!r}. Training needs two.")
         train, test = dataset.split()
@@ -67,7 +70,8 @@ def training_data(data: str | None, default: ModuleType) -> tuple[Examples, Exam
                 f"shuffled and {len(test):,} held out for testing."
             )
         data = str(Path(data).expanduser().resolve())
-    shape, form = list(train.images.shape[1:]), pictures.form_of(train.images)
+    shape, form = list(train.images.shape[1:]), form or pictures.form_of(train.images)
+    pictures.check_form(form, tuple(shape))
     return train, test, Facts(names, shape, 255, form, data, held_out_from)
 
 

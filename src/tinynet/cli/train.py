@@ -14,21 +14,32 @@ from tinynet.cli.interrupts import prompt_interrupts
 from tinynet.cli.sources import training_data
 from tinynet.recipes import RECIPES
 
+# A small data set would get a step or two an epoch from a recipe's batch size, and learn nothing.
+FEWEST_STEPS, SMALLEST_BATCH = 15, 4
+
 
 def train(options: Namespace) -> int:
     """Train a recipe, test it and save it."""
     recipe = RECIPES[options.recipe]
     epochs = recipe.epochs if options.epochs is None else positive("--epochs", options.epochs)
     utils.set_random_seed(options.seed)
-    examples, test, facts = training_data(options.data, recipe.dataset)
+    examples, test, facts = training_data(options.data, recipe.dataset, options.form)
     names = facts.class_names
     x, y = recipe.prepare((examples.images, examples.indices(names)), len(names))
     test_labels = test.indices(names)
-    steps = epochs * math.ceil(int(len(x) * (1 - recipe.validation_split)) / recipe.batch_size)
+    batch_size = min(recipe.batch_size, max(len(x) // FEWEST_STEPS, SMALLEST_BATCH))
+    if batch_size < recipe.batch_size:
+        print(f"With only {len(x):,} training images, the batch size is {batch_size}.")
+    steps = epochs * math.ceil(int(len(x) * (1 - recipe.validation_split)) / batch_size)
     model = recipe.build(x.shape[1:], len(names), steps)
     model.metadata |= asdict(facts)
 
-    settings = {"recipe": options.recipe, "epochs": epochs, "seed": options.seed}
+    settings = {
+        "recipe": options.recipe,
+        "epochs": epochs,
+        "seed": options.seed,
+        "form": facts.form,
+    }
     settings |= {"backend": backend.name, "data": [examples.fingerprint(), test.fingerprint()]}
     out = runs.to_resume(options.out, settings) if options.resume else None
     if out and runs.is_finished(out):
@@ -46,7 +57,7 @@ def train(options: Namespace) -> int:
         history = model.fit(
             x,
             y,
-            recipe.batch_size,
+            batch_size,
             epochs,
             callbacks=[backup, stop],
             validation_split=recipe.validation_split,

@@ -1,4 +1,4 @@
 """Picture files, brought to the form of a model's training images."""
 
-from tinynet.pictures.forms import FORMS, form_of, prepare
+from tinynet.pictures.forms import FORMS, check_form, form_of, prepare
 from tinynet.pictures.reading import read

@@ -29,10 +29,15 @@ def form_of(images: np.ndarray) -> str:
     return "plain"
 
 
+def check_form(form: str, shape: tuple[int, ...]) -> None:
+    fits = {"digit": tuple(shape) == (FRAME, FRAME), "cutout": len(shape) == 2, "plain": True}
+    if not fits.get(form):
+        raise ValueError(f"Images of shape {shape} cannot have the form {form!r}.")
+
+
 def prepare(path: str | Path, shape: tuple[int, ...] = (28, 28), form: str = "digit") -> np.ndarray:
     """A picture file as uint8 pixels of `shape`: (height, width), or (height, width, 3)."""
-    if form not in FORMS or (form == "digit" and tuple(shape) != (FRAME, FRAME)):
-        raise ValueError(f"A picture cannot be prepared in the form {form!r} with shape {shape}.")
+    check_form(form, shape)
     picture = read(path)
     if form == "plain":
         picture = on_ground(picture, 255).convert("RGB" if len(shape) == 3 else "L")

@@ -3,7 +3,7 @@
 import numpy as np
 
 FAINTEST = 0.12  # ink takes at least this share of the paper's light
-THINNEST, USUAL = 0.07, 0.11  # a stroke's width in MNIST, as a share of the digit's size
+THINNEST, USUAL = 0.07, 0.13  # a stroke's width in MNIST, as a share of the digit's size
 
 
 def strokes(grey: np.ndarray) -> np.ndarray | None:

@@ -57,7 +57,7 @@ class Explanation:
 
 def cost(seconds: float, arithmetic: int) -> tuple[str, str]:
     power = min((len(str(arithmetic)) - 1) // 3, 3)
-    amount = f"{arithmetic / 1000**power:.1f}{' kMG'[power]}" if arithmetic else "- "
+    amount = f"{arithmetic / 1000**power:.1f}{' kMG'[power]}" if power else str(arithmetic or "-")
     return f"{1000 * seconds:.3f}" if seconds else "-", amount
 
 
