@@ -66,15 +66,17 @@ def test_data_that_changed_since_training_is_not_scored_as_unseen(digits, capsys
     assert "has changed" in run(capsys, "evaluate", tmp_path, status=1).err
 
 
-def test_a_few_photos_of_ones_own_are_enough(digits, rng, capsys, tmp_path):
+def test_a_few_photos_of_ones_own_are_enough(home, digits, rng, capsys, tmp_path):
     for digit, word in WORDS.items():
         (folder := tmp_path / "photos" / word).mkdir(parents=True)
-        for i, image in enumerate(digits[0][digits[1] == digit][:25, ..., 0]):
+        for i, image in enumerate(digits[0][digits[1] == digit][-25:, ..., 0]):
             redraw("photo, marker", np.uint8(image * 255), rng, folder / f"{i}.jpg")
-    options = ["--data", tmp_path / "photos", "--form", "digit", "--out", tmp_path]
+    options = ["--data", tmp_path / "photos", "--form", "digit", "--epochs", 9, "--out", tmp_path]
     assert "the batch size is 4" in run(capsys, "train", "mnist-mlp", *options).out
-    report = json.loads(run(capsys, "evaluate", tmp_path, "--json").out)
-    assert report["examples"] == 15
+    report = json.loads(
+        run(capsys, "evaluate", tmp_path, "--data", home / "pictures", "--json").out
+    )
+    assert report["examples"] == 300
     assert report["accuracy"] > 0.8
 
 

@@ -51,6 +51,7 @@ TABLES = {
     "title": table([["Digits, by class; 2026"], [], HEADER, *ROWS]),
     "padded title, no header": table([["Digits", *[""] * 16], *ROWS]),
     "Label last": table(last([[" LABEL ", *HEADER[1:]], *ROWS])),
+    "another heading": table(last([["kind", *HEADER[1:]], *ROWS])),
     "label inside": table([[*row[1:6], row[0], *row[6:]] for row in [HEADER, *ROWS]]),
     "columns by alphabet": table(np.array([HEADER, *ROWS])[:, np.argsort(HEADER)]),
     "a further column": table([[*HEADER, "notes"], *([*row, "ok"] for row in ROWS)]),
@@ -70,6 +71,14 @@ def test_a_csv_as_people_save_it(name, tmp_path):
     dataset = load_text(TABLES[name], tmp_path)
     assert_whole(dataset.train)
     assert (dataset.class_names, dataset.test) == (["2", "3", "10"], None)
+
+
+@pytest.mark.parametrize("order", [list, last])
+def test_the_label_of_sorted_rows_is_found_without_a_header(order, tmp_path):
+    rows = [[label, *ROWS[i % 12][1:]] for label in (0, 1, 2) for i in range(60)]
+    examples = load_text(table(order(rows)), tmp_path).train
+    assert examples.labels.tolist() == [str(row[0]) for row in rows]
+    assert examples.images.reshape(-1, 16).tolist() == [row[1:] for row in rows]
 
 
 @pytest.mark.parametrize("header", [[], [HEADER]])
@@ -109,6 +118,7 @@ def test_a_bad_row_is_named(row, cause, tmp_path):
         (table([ROWS[0][:6], *ROWS]), "line 1 has 6 columns"),
         ("cat,1,2,3,4\nCat,1,2,3,4", "line 2 has 'Cat' for a label, but an earlier line has 'cat'"),
         ("cat,1,2,3,4\nTotal,1,2,3,4", "line 2 has 'Total'"),
+        ("200,1,2,3,4\n7,1,2,3,5", "first or last"),
         (table([HEADER, *ROWS]).encode("utf-16"), "UTF-8"),
     ],
 )

@@ -38,9 +38,10 @@ def train(options: Namespace) -> int:
         "recipe": options.recipe,
         "epochs": epochs,
         "seed": options.seed,
+        "backend": backend.name,
         "form": facts.form,
+        "data": [examples.fingerprint(), test.fingerprint()],
     }
-    settings |= {"backend": backend.name, "data": [examples.fingerprint(), test.fingerprint()]}
     out = runs.to_resume(options.out, settings) if options.resume else None
     if out and runs.is_finished(out):
         print("This run had already finished.")

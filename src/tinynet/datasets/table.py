@@ -30,6 +30,7 @@ class Layout:
     delimiter: str
     width: int  # the number of columns
     label: int
+    is_label_certain: bool
     pixels: list[int]  # in the order of the image
     shape: tuple[int, ...] = (-1,)
 
@@ -58,14 +59,17 @@ def read(path: Path) -> Examples:
                 labels += names
                 numbers += [number for number, _ in block]
                 refuse_oversized("it", len(labels) * len(layout.pixels))
-            refuse_stray_labels(labels, numbers)
+        refuse_stray_labels(labels, numbers)
+        images = np.concatenate(blocks)
+        if not layout.is_label_certain and has_label_last(labels, images):
+            corners, labels = [number_in(cell.strip()) for cell in labels], images[:, -1].tolist()
+            images = np.column_stack([np.array(corners, images.dtype), images[:, :-1]])
     except UnicodeDecodeError:
         raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except (ValueError, csv.Error) as error:
         kind = Unlabelled if isinstance(error, Unlabelled) else ValueError
         raise kind(f"Cannot read {path}: {error}") from None
-    images = np.concatenate(blocks).reshape(len(labels), *layout.shape)
-    return examples_of(path, images, labels, numbers)
+    return examples_of(path, images.reshape(len(labels), *layout.shape), labels, numbers)
 
 
 def filled_lines(file: TextIO) -> Iterator[Line]:
@@ -115,11 +119,10 @@ def find_layout(lines: list[Line]) -> tuple[Layout, list[Line]]:
     headings = [cell.lower() for cell in rows[0]]
     counting = [cell for cell in headings if cell.isdecimal()]  # pandas numbers its columns
     is_counting = len(counting) > 9 and counting == [str(i) for i in range(len(counting))]
-    is_named = "label" in headings
-    if not (is_counting or is_named or numeric[starts[0]] < filled[starts[0]] / 2):
-        headings = []
-    else:
+    if is_counting or "label" in headings or numeric[starts[0]] < filled[starts[0]] / 2:
         lines, rows = lines[1:], rows[1:]
+    else:
+        headings = []
     if not rows:
         raise ValueError("it has a header but no images.")
     return columns_of(headings, rows, delimiter), lines
@@ -137,22 +140,26 @@ def columns_of(headings: list[str], rows: list[list[str]], delimiter: str) -> La
         raise Unlabelled(f"its {len(used)} columns are all pixels. Add a column named label.")
     if len(used) < 2:
         raise ValueError("it needs a label and pixels in each row.")
-    label = named[0] if named else unnamed_label(used[0], used[-1], rows)
+    if not named and len(others := {*used} - {*numbered(headings, None)}) == 1:
+        named = [*others]
+    if not named and rows and all(number_in(row[used[-1]]) is None for row in rows):
+        named = used[-1:]
+    label = (named or used)[0]
     pixels = numbered(headings, label) or [i for i in used if i != label]
     # Headings from 1x1 to 28x28 give the shape; otherwise it is a square.
     if headings and (size := re.fullmatch(r"(\d{1,4})x(\d{1,4})", headings[pixels[-1]])):
         shape = int(size[1]), int(size[2])
         if shape[0] * shape[1] == len(pixels):
-            return Layout(delimiter, width, label, pixels, shape)
+            return Layout(delimiter, width, label, bool(named), pixels, shape)
     if not is_square(len(pixels)):
         raise ValueError(
             f"beside the label, its rows have {len(pixels)} columns, which are not the pixels of "
             "a square image. Remove any other columns."
         )
-    return Layout(delimiter, width, label, pixels)
+    return Layout(delimiter, width, label, bool(named), pixels)
 
 
-def numbered(headings: list[str], label: int) -> list[int]:
+def numbered(headings: list[str], label: int | None) -> list[int]:
     """Columns such as pixel0, pixel1 or 1x1, 1x2 by number, if nearly all are of one kind."""
     kinds = [re.sub(r"\d{1,9}", "#", name) for name in headings]
     kind = max(sorted(set(kinds)), key=Counter(kinds).__getitem__, default="")
@@ -162,17 +169,18 @@ def numbered(headings: list[str], label: int) -> list[int]:
     return sorted(columns, key=lambda i: [int(n) for n in re.findall(r"\d{1,9}", headings[i])])
 
 
-def unnamed_label(first: int, last: int, rows: list[list[str]]) -> int:
-    """The first column, unless the last has words, or varies while the first is a blank corner."""
-    firsts, lasts = ({number_in(row[i]) for row in rows} for i in (first, last))
-    if None not in firsts and (lasts == {None} or (firsts in ({0}, {255}) and len(lasts) > 1)):
-        return last
-    if None not in firsts and len(firsts) > 1 and len(lasts - {None}) > 1:
-        # Both vary. Labels are small numbers, and pixels seldom all are.
-        small = [all(n is None or n < 100 for n in each) for each in (firsts, lasts)]
-        if small == [False, True]:
-            raise ValueError("the label could be first or last. Add a header that names it label.")
-    return first
+def has_label_last(labels: list[str], pixels: np.ndarray) -> bool:
+    """Whether what was read as the label is a blank corner pixel, and the last column the label.
+
+    Only the whole file can tell: in sorted data, the first rows all have the label 0.
+    """
+    first, last = np.array([number_in(label.strip()) for label in labels], float), pixels[:, -1]
+    if not (0 <= first.min() <= first.max() <= 255 and np.isin(last, range(100)).all()):
+        return False
+    is_blank = [max(np.mean(x == 0), np.mean(x == 255)) > 0.9 for x in (first, last)]
+    if not any(is_blank) and first.max() >= 100:
+        raise ValueError("the label could be first or last. Add a header that names it label.")
+    return is_blank == [True, False]
 
 
 def parse(block: list[Line], layout: Layout) -> tuple[np.ndarray, list[str]]:
