@@ -89,3 +89,25 @@ def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
         return wrapper(y_true, y_pred) * tn.ops.exp(-y_true / 9)
 
     compare_with_ordinary_steps(digits, monkeypatch, lambda: scaled)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.set_weights([w / 2 for w in model.get_weights()]),
+        lambda model: setattr(model.layers[1], "activation", tn.ops.tanh),
+        lambda model: setattr(model.layers[1], "activation", lambda x: x * 2),
+        lambda model: model.add(layers.Dense(3)),
+    ],
+)
+def test_repeated_predictions_follow_their_input_and_any_change(change, digits):
+    stack = [layers.Flatten(), layers.Dense(32, "relu"), layers.Dense(10, "softmax")]
+    model, x = (
+        tn.Sequential([tn.Input((28, 28, 1)), *stack]),
+        digits[0][:30].reshape(6, 5, 28, 28, 1),
+    )
+    for _ in range(2):
+        answers = [model.predict(batch, verbose=0) for batch in x]
+        with setting(stepping=True):
+            assert_same_bits(answers, [model(batch) for batch in x])
+        change(model)

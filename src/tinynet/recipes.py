@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tinynet import layers
+from tinynet import layers, losses, optimizers
 from tinynet.datasets import fashion_mnist, idx, mnist
 from tinynet.models import Sequential
 from tinynet.utils import Scaled, to_categorical
@@ -22,6 +23,7 @@ class Recipe:
     validation_split: float
     is_flat: bool = False  # whether an image goes in as one row of pixels
     batch_size: int = 128
+    label_smoothing: float = 0.0
 
     def prepare(self, split: idx.Split, classes: int = 10) -> tuple[Scaled, np.ndarray]:
         """Pixels from 0 to 1, and one-hot labels."""
@@ -32,7 +34,8 @@ class Recipe:
     def build(self, input_shape: tuple[int, ...], classes: int = 10, steps: int = 1) -> Sequential:
         model = Sequential([layers.Input(input_shape), *self.stack(layers, classes)])
         optimizer = self.optimizer(steps) if callable(self.optimizer) else self.optimizer
-        model.compile(optimizer, "categorical_crossentropy", metrics=["accuracy"])
+        loss = losses.CategoricalCrossentropy(label_smoothing=self.label_smoothing)
+        model.compile(optimizer, loss, metrics=["accuracy"])
         return model
 
 
@@ -71,8 +74,68 @@ def fashion_cnn(layers: Any, classes: int) -> list[Any]:
     ]
 
 
+def mnist_fast(layers: Any, classes: int) -> list[Any]:
+    return [
+        layers.Conv2D(16, 5, activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Conv2D(32, 3, activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Flatten(),
+        layers.Dense(128, activation="relu"),
+        layers.Dense(classes, activation="softmax"),
+    ]
+
+
+def normalized_cnn(layers: Any, classes: int, padding: str) -> list[Any]:
+    def normalized(layer: Any) -> list[Any]:
+        return [layer, layers.BatchNormalization(momentum=0.9), layers.Activation("relu")]
+
+    stack = []
+    for filters in (32, 64):
+        for _ in range(2):
+            stack += normalized(layers.Conv2D(filters, 3, padding=padding, use_bias=False))
+        stack.append(layers.MaxPooling2D(2))
+    stack += [layers.Flatten(), layers.Dropout(0.3), *normalized(layers.Dense(128, use_bias=False))]
+    return [*stack, layers.Dense(classes, activation="softmax")]
+
+
+def mnist_best(layers: Any, classes: int) -> list[Any]:
+    return [
+        layers.RandomRotation(0.03, fill_mode="constant"),
+        layers.RandomZoom(0.1, 0.1, fill_mode="constant"),
+        layers.RandomTranslation(0.07, 0.07, fill_mode="constant", interpolation="nearest"),
+        *normalized_cnn(layers, classes, "valid"),
+    ]
+
+
+def fashion_best(layers: Any, classes: int) -> list[Any]:
+    return [
+        layers.RandomFlip("horizontal"),
+        layers.RandomTranslation(0.05, 0.05, fill_mode="constant", interpolation="nearest"),
+        *normalized_cnn(layers, classes, "same"),
+    ]
+
+
+def one_cycle(peak: float, warmup: float, weight_decay: float | None, steps: int) -> Any:
+    """Adam, with a rate that climbs for a share `warmup` of the run and then falls to zero."""
+    climb = int(warmup * steps)
+    rate = optimizers.schedules.CosineDecay(
+        peak / 25, steps - climb, warmup_target=peak, warmup_steps=climb
+    )
+    return optimizers.Adam(rate, beta_2=0.99, weight_decay=weight_decay)
+
+
+QUICK_CYCLE, LONG_CYCLE = (
+    partial(one_cycle, 0.004, 0.15, None),
+    partial(one_cycle, 0.005, 0.2, 0.05),
+)
+
 RECIPES = {
     "mnist-mlp": Recipe(mnist, mnist_mlp, "adam", 50, validation_split=0.15, is_flat=True),
     "mnist-cnn": Recipe(mnist, mnist_cnn, "rmsprop", 10, validation_split=0.2),
     "fashion-cnn": Recipe(fashion_mnist, fashion_cnn, "sgd", 5, validation_split=0.2),
+    # The records' settings were chosen on the last 10,000 training images. They train on all.
+    "mnist-fast": Recipe(mnist, mnist_fast, QUICK_CYCLE, 1, 0, batch_size=32, label_smoothing=0.2),
+    "mnist-best": Recipe(mnist, mnist_best, LONG_CYCLE, 30, 0, label_smoothing=0.1),
+    "fashion-best": Recipe(fashion_mnist, fashion_best, LONG_CYCLE, 16, 0, label_smoothing=0.1),
 }

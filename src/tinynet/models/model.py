@@ -1,12 +1,13 @@
 """A network that can be trained: compile, fit, evaluate and predict."""
 
 import copy
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend, losses, nests, optimizers, seeds
+from tinynet import losses, nests, optimizers, seeds
 from tinynet import metrics as metric_functions
 from tinynet.arguments import refuse_unsupported
 from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
@@ -16,6 +17,7 @@ from tinynet.models.network import Network
 from tinynet.models.progress import Progress, progress_for
 from tinynet.models.tracing import wired_twin
 from tinynet.models.training import Loop, refuse_broken_weights, stepping
+from tinynet.ops.stepping import predict_into
 
 
 class Model(Network):
@@ -149,9 +151,8 @@ class Model(Network):
         ):
             for start in range(0, batches.rows, batches.batch_size):
                 size = min(batches.batch_size, batches.rows - start)
-                results = network(batches.take(size), training=False)
-                for whole, part in zip(nests.flatten(outputs), nests.flatten(results)):
-                    whole[start : start + size] = backend.to_host(part.data)
+                rows = [whole[start : start + size] for whole in nests.flatten(outputs)]
+                predict_into(rows, network, batches.take(size))
                 if progress.advance(1):
                     progress.show({})
         return outputs
@@ -178,7 +179,7 @@ class Model(Network):
         return self.evaluate(x, y, rows, 0, sample_weight, return_dict=return_dict)
 
     def predict_on_batch(self, x: Any) -> Any:
-        return self.predict(x, len(nests.flatten(checks.inputs(self, x))[0]), verbose=0)
+        return self.predict(x, batch_size=sys.maxsize, verbose=0)
 
     network_for = wired_twin  # what the steps call: this model, or a quicker one with its layers
 

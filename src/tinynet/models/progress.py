@@ -20,7 +20,7 @@ class Progress:
         self.bar: Any = None
 
     def __enter__(self) -> "Progress":
-        if self.verbose in ("auto", 1):
+        if self.verbose in ("auto", 1) and self.steps > 1:
             from tqdm import tqdm
 
             self.bar = tqdm(

@@ -1,5 +1,6 @@
 """The training loop: a step, and a pass of steps over the data."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -104,7 +105,7 @@ class Step(NamedTuple):
 def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
     """The conditions under which steps run."""
     # Compiling the CPU's kernels would take longer than all of a toy problem.
-    is_toy = backend.xp is np and batches.rows <= 2000 and model.count_params() <= 10_000
+    is_toy = backend.xp is np and batches.rows <= 2000 and is_small(model)
     kernels = backend.mode.kernels and not is_toy
     try:
         with (
@@ -116,6 +117,11 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
         raise MemoryError(
             f"Out of memory with a batch size of {batches.batch_size}. Try a smaller batch_size."
         ) from error
+
+
+def is_small(model: Layer) -> bool:
+    sizes = (weight.size for layer in model.walk() for weight in layer.own_weights)
+    return all(total <= 10_000 for total in itertools.accumulate(sizes))
 
 
 def refuse_broken_weights(model: Layer, title: str) -> None:

@@ -22,6 +22,7 @@ KERNELS = {
     "mixing": "window_mean spatial_mean upsample pad",
     "normalization": "batch_norm standardize room_for_moments update_moving_averages",
     "pointwise": "add rescale leaky_relu join",
+    "prediction": "predict_into",
     "recurrent": "recurrence",
     "replay": "repeat",
     "stepping": "take_batch tally",

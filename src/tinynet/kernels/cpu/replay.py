@@ -3,7 +3,7 @@
 The launches and their order are the step's own, so the results are the same to the bit.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,14 @@ play = entry_point(play_tape, "play")
 class Tape:
     """The launches of one step, with buffers of their own."""
 
-    def __init__(self, step: Any) -> None:
+    def __init__(self, step: Callable[[], None], untrained: Collection[Any]) -> None:
         self.pool = Pool()
         self.entries: list[int] = []
         self.slots: list[tuple[Callable[[], float], np.ndarray]] = []
         self.borrowed: list[np.ndarray] = []  # arrays that the launches use and did not make
         self.most_tasks, self.is_whole = 1, True
 
-        untrained = set(step.loop.model.weights) - set(step.loop.weights)
+        # A weight that the step assigns to is changed by NumPy, which the tape does not see.
         versions = [weight.version for weight in untrained]
         with setting(replay=self, watcher=self):
             step()
@@ -83,25 +83,28 @@ def owners(args: tuple[Any, ...]) -> Iterator[np.ndarray]:
 class Recorder:
     """Tapes a step twice. If the tapes agree, the second takes over."""
 
-    def __init__(self) -> None:
+    def __init__(self, untrained: Collection[Any]) -> None:
+        self.untrained, self.size = untrained, 0  # in bytes, of a tape's buffers
         self.first: Tape | None = None
         self.tape: Tape | None = None
         self.has_decided = False
 
-    def run(self, step: Any) -> None:
+    def run(self, step: Callable[[], None]) -> None:
         if self.has_decided:
             (self.tape or step)()
         elif self.first is None:
-            self.first = Tape(step)
-            self.first.pool = Pool()
+            self.first = Tape(step, self.untrained)
+            self.size, self.first.pool = self.first.pool.held, Pool()
         else:
-            second = Tape(step)
+            second = Tape(step, self.untrained)
             self.tape = second if second.repeats(self.first) else None
             self.first, self.has_decided = None, True
 
 
 def repeat(step: Any, times: int) -> Any:
-    recorder = recording_for(step, Recorder)
+    recorder = recording_for(
+        step, lambda: Recorder({*step.loop.model.weights} - {*step.loop.weights})
+    )
     if recorder is None:
         return NotImplemented
     for _ in range(times):

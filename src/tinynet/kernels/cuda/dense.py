@@ -11,6 +11,8 @@ from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
 from tinynet.kernels.cuda.product import Finish, Operand, Product, has_tensor_cores, multiply
 from tinynet.kernels.registry import Result
 
+Job = tuple[Product, int]
+
 
 def by_rows(array: str, width: int, **more: Any) -> Operand:
     """A matrix whose rows are the operand's lines."""
@@ -33,7 +35,7 @@ def dense_products(inputs: int, units: int, has_bias: bool, is_relu: bool, drops
 
 
 def gradients_from(
-    arguments: tuple[Any, ...], input_job: Any, weights_job: Any, needs: list[bool]
+    arguments: tuple[Any, ...], input_job: Job, weights_job: Job, needs: list[bool]
 ) -> list[Any]:
     """The gradients of a layer's input, kernel and bias. The last two come from one product."""
     x, kernel, bias = arguments[:3]
