@@ -40,7 +40,7 @@ CONTENDERS = {
         "PyTorch, compiled, CUDA graphs": Contender(
             "with_torch", ["channels_last+compiled+graphs"]
         ),
-        "JAX": Contender("with_jax", ["scan+graphs", "scan+unrolled"]),
+        "JAX": Contender("with_jax", ["scan+graphs", "scan+graphs+unrolled"]),
         "PyTorch, CUDA graphs, TF32 (less precise)": Contender(
             "with_torch", ["channels_last+graphs+tf32"], is_peer=False
         ),

@@ -69,7 +69,10 @@ def test_every_way_to_write_a_chain_is_fused_and_replayed(
     expected = trained(tn.Sequential(stack()), digits)
     steps = len(calls)
     assert_same_bits(trained(make(stack()), digits), expected)
-    assert len(calls) == 2 * steps < 20
+    if kernel_backend == "numba":
+        assert len(calls) == 2 * steps < 20
+    else:  # capturing runs the Python once for each step in a graph, of 1, 4 and perhaps 32
+        assert len(calls) - steps <= 40
 
 
 def test_a_subclass_follows_a_change_of_its_settings(digits):

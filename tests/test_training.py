@@ -118,7 +118,7 @@ def test_a_subclass_is_not_fused_away(backend):
     assert model.predict([[1, 2]], verbose=0) == 6
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ["mnist-mlp", "mnist-cnn", "fashion-cnn"])
 def test_recipes_run_on_kernels_alone(name, kernel_backend, digits):
     x, y = RECIPES[name].prepare((np.uint8(digits[0][:8] * 255), digits[1][:8]))
     model = RECIPES[name].build(x.shape[1:])

@@ -50,7 +50,7 @@ def run(task: str, workload: Workload, device: str, setting: list[str], clock: C
             "--xla_gpu_graph_min_graph_size=1"
         )
     jax.config.update("jax_default_matmul_precision", "default" if "tf32" in setting else "highest")
-    unroll = 8 if "unrolled" in setting else 1
+    unroll = 4 if "unrolled" in setting else 1
     layers = workload.blueprint().layers
     weights = [[jnp.asarray(w) for w in layer.get_weights()] for layer in layers]
     optimizer = OPTIMIZERS[workload.optimizer]()

@@ -62,7 +62,8 @@ class Recorder:
 
     def run(self, step: Any, most: int) -> int:
         """Take up to `most` steps, and return how many."""
-        times = next(count for count in STEPS_IN_A_GRAPH if count <= most)
+        # Short graphs go first, and keep the GPU busy while the host prepares a long one.
+        times = next(count for count in STEPS_IN_A_GRAPH if most % count == 0)
         if self.is_warm and self.can_capture and times not in self.graphs:
             try:
                 self.graphs[times] = Graph(step, times, self.workspace)

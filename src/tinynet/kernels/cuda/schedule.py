@@ -8,6 +8,7 @@ import ctypes
 import functools
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -71,6 +72,8 @@ class Schedule:
         self.launched: dict[int, Launched] = {}  # by node, since the last of CuPy's own
         self.barrier: set[int] = set()
         self.ends: set[int] = set()
+        # Memory that is used again at once would tie unrelated kernels together.
+        self.held: deque[Any] = deque(maxlen=200)
 
     @contextmanager
     def placing(self, kernel: Any, args: Any) -> Iterator[None]:
@@ -80,6 +83,7 @@ class Schedule:
         pairs = zip(args, is_written(kernel), strict=True)
         arrays = [(x, writes) for x, writes in pairs if backend.on_device(x)]
         used = [span_of(x) for x, _ in arrays]
+        self.held += [x for x, _ in arrays if x.nbytes <= 1 << 20]
         written = [span for span, (_, writes) in zip(used, arrays) if writes]
 
         parents, ancestors = set(), set()
