@@ -45,10 +45,10 @@ def plan_planes(geometry: Geometry) -> Planes:
     (*space, channels), filters, plan = geometry.padded, geometry.filters, plan_conv(geometry)
     pixels, taps = math.prod(space), window_taps((1, *space, 1), geometry.window)
     # In cycles: the product, and a transposed square for every LANES pixels on the way in and out.
-    products = plan.patch * (1 if filters == 1 else 3 if filters <= 6 else 4)
+    products = plan.patch * (1 if filters == 1 else 3)
     planar = pixels / LANES * (products + 2.5 * LANES * (1 + math.ceil(channels / LANES)))
     direct = plan.positions * (0.55 * plan.patch + 3)
-    if set(geometry.window.strides) != {1} or filters > LANES // 2 or planar > 0.9 * direct:
+    if set(geometry.window.strides) != {1} or filters > LANES // 4 or planar > 0.9 * direct:
         return NO_PLANES
     pitch = math.ceil(plan.group * pixels / 32) * 32 + 16  # an odd number of cache lines
     steps = np.arange(max(plan.patch, LANES))

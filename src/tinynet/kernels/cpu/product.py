@@ -15,6 +15,7 @@ from tinynet.kernels.cpu.vectors import (
     at_least,
     count_bits,
     filled,
+    keep_order,
     load,
     load_like,
     registers_in,
@@ -78,6 +79,7 @@ def tiles(
         a7 = a.data + rows[min(7, last)]
         y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = starting_value(zeros, j, count, finish)
         for k in range(depth):
+            keep_order()
             column, row = a.columns[k], load_like(b_data + b.rows[k], count, zeros)
             y0 += a0[column] * row
             y1 += a1[column] * row
@@ -113,8 +115,8 @@ def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Fin
         if registers == 1:
             count = n - j
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 1))
-        elif (registers == 3 or (registers > 3 and m in (7, 8))) and TILE_REGISTERS > 3:
-            count = min(n - j, 3 * LANES)
+        elif registers == 3 and TILE_REGISTERS > 3:
+            count = n - j
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, 3))
         elif registers < TILE_REGISTERS:
             count = min(n - j, 2 * LANES)

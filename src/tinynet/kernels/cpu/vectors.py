@@ -165,6 +165,16 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def keep_order(_: Any) -> Any:
+    """No instruction. It stops LLVM hoisting loads from the next round until registers run out."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
+
+
+@intrinsic
 def registers_in(_: Any, vector: Any) -> Any:
     return types.int64(vector), lambda *_: I64(vector.registers)
 
