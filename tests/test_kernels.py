@@ -90,6 +90,19 @@ def test_a_blank_patch_gives_exactly_the_bias(kernel_backend, rng):
     assert np.count_nonzero(y) == 8 * 9 * 64
 
 
+def test_flat_backgrounds(kernel_backend, rng):
+    x = np.tile(rng.normal(size=(8, 1, 1, 35)), (1, 17, 16, 1)).astype("float32")
+    x[rng.random(x.shape) < 0.001] = 3
+    x[0, 9:], x[1, :, 9:] = 1, 1  # alike along one axis only
+    arrays = [x, *(rng.normal(size=shape).astype("float32") for shape in [(3, 3, 35, 70), (70,)])]
+
+    def block(*xs):
+        return tn.ops.conv_block(*xs, tn.ops.Window.of(2, 3), tn.ops.relu)
+
+    for actual, expected in zip(outcome(block, arrays), readable(block, arrays), strict=True):
+        assert_agree(actual, expected)
+
+
 def test_a_kernel_can_be_differentiated_twice(kernel_backend, rng):
     x, w = rng.normal(size=(2, 40, 40)).astype("float32") / 6
 

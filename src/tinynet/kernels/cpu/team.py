@@ -95,6 +95,10 @@ def yield_cpu(_: Any) -> Any:
 def package(_: Any, board: Any, index: Any, name: Any, args: Any) -> Any:
     """Copy `args`, which start with the number of tasks, onto the board. Gives the address of code
     that runs one task, and the number of entries that they fill."""
+    if not isinstance(
+        name, types.Literal
+    ):  # Numba's second try, which would hide the first's error
+        return None
     task, passed = _tasks[name.literal_value], pointer_types(args)
     task_types = (JOB, *passed[1:])
     task.compile(task_types)

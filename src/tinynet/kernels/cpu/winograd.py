@@ -14,11 +14,13 @@ import numpy as np
 
 from tinynet.kernels.cpu.conv_plan import Geometry, plan_conv
 from tinynet.kernels.cpu.jit import LANES, inline, inner
+from tinynet.kernels.cpu.pointers import on_stack
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.team import Job, parallel, share
-from tinynet.kernels.cpu.vectors import at_least, filled, load, store
+from tinynet.kernels.cpu.vectors import at_least, filled, load, store, to_bits
 
 TILES = 48  # transformed at a time
+BOTH_KINDS = 2 * TILES
 GAP = 16  # between the 16 planes, so that they fall in different cache sets
 
 
@@ -112,41 +114,92 @@ def transform_kernel(job: Job, u: Pointer, w: Pointer, size: int) -> None:
             store_four(u + (j * size + i), 4 * size, count, times_g(a[j], b[j], c[j]))
 
 
+@inline
+def is_flat(d: Pointer, plan: Tiling) -> bool:
+    """Whether a tile's 16 pixels are all alike, as they are in a picture's blank parts."""
+    three_pixels = 3 * plan.channels
+    for i in range(4):
+        row = d + i * plan.input_pitch
+        for k in range(0, three_pixels, LANES):
+            values = load(row + k, three_pixels - k)
+            differs = to_bits(values != load(row + (k + plan.channels), three_pixels - k))
+            if differs | to_bits(values != load(d + k, three_pixels - k)):
+                return False
+    return True
+
+
 @inner
 def convolve_tiles(
     y: Pointer, x: Pointer, u: Pointer, images: int, plan: Tiling, finish: Finish, spare: Pointer
 ) -> None:
-    channels, filters = plan.channels, plan.filters
+    """Sorts the tiles into flat ones and the rest, and works on each kind when it has enough."""
+    inputs, outputs = on_stack(BOTH_KINDS, np.intp), on_stack(BOTH_KINDS, np.intp)
+    varied, flat, last = 0, 0, images * plan.tiles - 1
+    for t in range(last + 1):
+        if is_flat(x + plan.inputs[t], plan):
+            slot, flat = TILES + flat, flat + 1
+        else:
+            slot, varied = varied, varied + 1
+        inputs[slot], outputs[slot] = plan.inputs[t], plan.outputs[t]
+        if varied == TILES or t == last:
+            varied_tiles(Rows(y, outputs), Rows(x, inputs), u, varied, plan, finish, spare)
+            varied = 0
+        if flat == TILES or t == last:
+            places = Rows(y, outputs + TILES), Rows(x, inputs + TILES)
+            flat_tiles(places[0], places[1], u, flat, plan, finish, spare)
+            flat = 0
+
+
+@inner
+def flat_tiles(
+    y: Rows, x: Rows, u: Pointer, tiles: int, plan: Tiling, finish: Finish, m: Pointer
+) -> None:
+    """B' d B is zero but for its element (1, 1), which is 4 d. So one product of the 16 is left."""
+    channels, filters, plain = plan.channels, plan.filters, Finish(False, False, u, NO_FLOOR)
+    pixels = Matrix(x.data, x.rows, plan.steps)
+    weights = Rows(u + 5 * channels * filters, plan.filter_rows)
+    product(Rows(m, plan.filter_rows), pixels, weights, tiles, filters, channels, plain)
+    for t in range(tiles):
+        for k in range(0, filters, LANES):
+            count, target = filters - k, y.data + (y.rows[t] + k)
+            bias = load(finish.bias + k, count) if finish.add_bias else filled(0.0, 1)
+            value = at_least(4 * load(m + (t * filters + k), count) + bias, finish.floor)
+            for i in range(4):
+                store(target + (i // 2 * plan.output_pitch + i % 2 * filters), count, value)
+
+
+@inner
+def varied_tiles(
+    y: Rows, x: Rows, u: Pointer, tiles: int, plan: Tiling, finish: Finish, spare: Pointer
+) -> None:
+    channels, filters, plain = plan.channels, plan.filters, Finish(False, False, u, NO_FLOOR)
     v_plane, m_plane = TILES * channels + GAP, TILES * filters + GAP
     v, m = spare, spare + 16 * v_plane
-    plain = Finish(False, False, finish.bias, NO_FLOOR)
-    for first in range(0, images * plan.tiles, TILES):
-        tiles = min(TILES, images * plan.tiles - first)
-        for t in range(tiles):
-            for k in range(0, channels, LANES):
-                count, d = channels - k, x + (plan.inputs[first + t] + k)
-                a = times_b(*load_four(d, channels, count))
-                b = times_b(*load_four(d + plan.input_pitch, channels, count))
-                c = times_b(*load_four(d + 2 * plan.input_pitch, channels, count))
-                e = times_b(*load_four(d + 3 * plan.input_pitch, channels, count))
-                for j in range(4):
-                    target = v + (j * v_plane + t * channels + k)
-                    store_four(target, 4 * v_plane, count, times_b(a[j], b[j], c[j], e[j]))
-        for plane in range(16):
-            sums = Rows(m + plane * m_plane, plan.filter_rows)
-            inputs = Matrix(v + plane * v_plane, plan.channel_rows, plan.steps)
-            weights = Rows(u + plane * channels * filters, plan.filter_rows)
-            product(sums, inputs, weights, tiles, filters, channels, plain)
-        for t in range(tiles):
-            for k in range(0, filters, LANES):
-                count, s = filters - k, m + (t * filters + k)
-                bias = load(finish.bias + k, count) if finish.add_bias else filled(0.0, 1)
-                p = times_a(*load_four(s, m_plane, count))
-                q = times_a(*load_four(s + 4 * m_plane, m_plane, count))
-                r = times_a(*load_four(s + 8 * m_plane, m_plane, count))
-                z = times_a(*load_four(s + 12 * m_plane, m_plane, count))
-                for j in range(2):
-                    top, bottom = times_a(p[j], q[j], r[j], z[j])
-                    target = y + (plan.outputs[first + t] + j * filters + k)
-                    store(target, count, at_least(top + bias, finish.floor))
-                    store(target + plan.output_pitch, count, at_least(bottom + bias, finish.floor))
+    for t in range(tiles):
+        for k in range(0, channels, LANES):
+            count, d = channels - k, x.data + (x.rows[t] + k)
+            a = times_b(*load_four(d, channels, count))
+            b = times_b(*load_four(d + plan.input_pitch, channels, count))
+            c = times_b(*load_four(d + 2 * plan.input_pitch, channels, count))
+            e = times_b(*load_four(d + 3 * plan.input_pitch, channels, count))
+            for j in range(4):
+                target = v + (j * v_plane + t * channels + k)
+                store_four(target, 4 * v_plane, count, times_b(a[j], b[j], c[j], e[j]))
+    for plane in range(16):
+        sums = Rows(m + plane * m_plane, plan.filter_rows)
+        inputs = Matrix(v + plane * v_plane, plan.channel_rows, plan.steps)
+        weights = Rows(u + plane * channels * filters, plan.filter_rows)
+        product(sums, inputs, weights, tiles, filters, channels, plain)
+    for t in range(tiles):
+        for k in range(0, filters, LANES):
+            count, s = filters - k, m + (t * filters + k)
+            bias = load(finish.bias + k, count) if finish.add_bias else filled(0.0, 1)
+            p = times_a(*load_four(s, m_plane, count))
+            q = times_a(*load_four(s + 4 * m_plane, m_plane, count))
+            r = times_a(*load_four(s + 8 * m_plane, m_plane, count))
+            z = times_a(*load_four(s + 12 * m_plane, m_plane, count))
+            for j in range(2):
+                top, bottom = times_a(p[j], q[j], r[j], z[j])
+                target = y.data + (y.rows[t] + j * filters + k)
+                store(target, count, at_least(top + bias, finish.floor))
+                store(target + plan.output_pitch, count, at_least(bottom + bias, finish.floor))
