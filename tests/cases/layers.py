@@ -35,6 +35,7 @@ KERNEL_CASES = {
     "rescale": [Case(lambda x: rescale(x, 1 / 255, -0.01), (3, 7, 1001))],
     "batch_norm": [
         norm((7, 1)),
+        norm((1, 37)),
         norm((130, 45), ops.relu),
         norm((9, 13, 11, 3), offset=30),
         norm((33, 9, 9, 32), ops.relu),

@@ -28,7 +28,7 @@ BLOCK = 1 << 16  # floats that a task reads twice, the second time from its cach
 
 
 class Norm(NamedTuple):
-    """y = (x - mean) * scale + beta, and dx = g * scale - level - (x - mean) * tilt."""
+    """y = (x - mean) * scale + beta, and dx = (g - level - (x - mean) * tilt) * scale."""
 
     rows: int
     channels: int
@@ -172,8 +172,8 @@ def settle_slopes(
     add_column_sums(totals, norm.sums, 2 * channels, norm.parts, 2 * channels)
     for c in range(channels):
         totals[channels + c] = totals[channels + c] * norm.inverse[c]
-        level[c] = norm.scale[c] * each * totals[c]
-        tilt[c] = norm.scale[c] * each * totals[channels + c] * norm.inverse[c]
+        level[c] = each * totals[c]
+        tilt[c] = each * totals[channels + c] * norm.inverse[c]
     spread(level, norm)
     spread(tilt, norm)
 
@@ -189,8 +189,9 @@ def apply_slopes(
             at, count = start + j, length - j
             claim(dx + min(at + AHEAD, end - 1))
             centred, slope = gated(g + at, x + at, j, count, norm)
-            slope = slope * load(norm.scale + j, count) - load(level + j, count)
-            store(dx + at, count, slope - centred * load(tilt + j, count))
+            # Scaling last leaves a batch of one with exactly no gradient.
+            slope = slope - load(level + j, count) - centred * load(tilt + j, count)
+            store(dx + at, count, slope * load(norm.scale + j, count))
 
 
 @functools.lru_cache(256)
