@@ -216,3 +216,10 @@ def test_wrapping_rolls_a_single_image(backend, rng):
 def test_a_mistake_is_named(make, shape, message):
     with pytest.raises(ValueError, match=message):
         compiled(shape, make()).fit(np.zeros((4, *shape)), np.zeros(4), verbose=0)
+
+
+def test_an_activation_is_serialized_by_name():
+    for function in tn.activations.BY_NAME.values():
+        assert tn.activations.get(tn.activations.serialize(function)) is function
+    assert tn.activations.serialize(layers.Dense(1).activation) == "linear"
+    assert tn.activations.serialize(compiled) == "compiled"

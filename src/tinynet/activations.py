@@ -53,3 +53,9 @@ def get(identifier: str | Activation | None) -> Activation:
     if callable(identifier):
         return identifier
     return look_up("activation", identifier or "linear", BY_NAME)
+
+
+def serialize(activation: Activation) -> str:
+    """The name by which `get` finds it; for a user's own function, the function's name."""
+    names = (name for name, known in BY_NAME.items() if known is activation)
+    return next(names, None) or activation.__name__
