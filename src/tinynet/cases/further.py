@@ -79,6 +79,7 @@ SMOOTH: list[Any] = [
 ]
 
 GRADIENT_CASES = {
+    "select": [Case(ops.where, (2, 3), (2, 3), (3,))],  # a condition of floats has no slope
     "log1p": [Case(ops.log1p, positive(4))],
     "expm1": [Case(ops.expm1, (4,))],
     "leaky_relu": [
