@@ -1,0 +1,185 @@
+"""On random models, kernels match the readable ops, which match finite differences."""
+
+import copy
+import math
+import random
+
+import numpy as np
+import pytest
+from helpers import Spy, assert_same_bits
+from hypothesis import HealthCheck, Phase, given, note, seed, settings
+from hypothesis import strategies as st
+from random_models import Expression, Stack
+
+import tinynet as tn
+from tinynet import layers
+from tinynet.backend import setting
+
+norm = np.linalg.norm
+
+
+def outcome(case, arrays, backend="numpy", dtype="float32", slopes=True):
+    """The output, then the gradient for each array of a fixed random mixture of its values."""
+    with tn.use_backend(backend), setting(stepping=True), np.errstate(all="ignore"):
+        y, inputs = case([np.array(x, dtype) for x in arrays])
+        found = tn.gradients(y, inputs, mixture(y.shape)) if slopes else []
+    return [np.array(x, "float64") for x in (y, *found)]
+
+
+def mixture(shape):
+    rng = np.random.default_rng(shape)
+    kept = rng.random(shape) < rng.choice([1, 1, 0.1])  # sparse gradients have paths of their own
+    return np.asarray(rng.normal(size=shape) * kept, "float32")
+
+
+def distances(first, second):
+    return np.array([norm(a - b) for a, b in zip(first, second, strict=True)])
+
+
+class OtherRounding(Spy):
+    """Moves the functions that each library approximates in its own way by a unit or so in the
+    last place. Where they saturate, no change of their input would."""
+
+    def __init__(self, rng):
+        super().__init__()
+        self.rng = rng
+
+    def forward(self, op, inputs, output, kernel):
+        if op.name in ("tanh", "sigmoid", "normalized_exp"):
+            output._data = output.data * np.float32(1 + self.rng.normal(0, 2**-24))
+
+
+def check_kernels(case):
+    """Each result is within 1e-5 of the exact one, plus what float32 itself cannot resolve.
+
+    Where terms cancel, or rounding decides the side of a kink, no float32 code gets within 1e-5.
+    That part is measured, without kernels: it is how far the readable ops stray in float32 when
+    their inputs move by a few units in the last place.
+    """
+    exact, found = outcome(case, case.arrays, dtype="float64"), outcome(case, case.arrays, "numba")
+    assert [x.shape for x in found] == [x.shape for x in exact]
+    errors, sizes = distances(found, exact), np.array([norm(x) for x in exact])
+    rng, noise = np.random.default_rng(0), np.zeros(len(exact))
+    for _ in range(30):
+        if (errors <= 1e-5 * sizes + 4 * noise).all():
+            return
+        shaken = [x * (1 + rng.normal(0, 2**-21, x.shape)) for x in case.arrays]
+        with setting(watcher=OtherRounding(rng)):
+            noise = np.maximum(noise, distances(outcome(case, shaken), exact))
+    pytest.fail(f"errors {errors}, of sizes {sizes}, with float32's own noise {noise}")
+
+
+def check_finite_differences(case):
+    """Along a random direction, from a point near the inputs, since their zeros sit on kinks.
+    A shorter step leaves a kink behind, and a longer one rounding; a wrong gradient fails all."""
+    rng = np.random.default_rng(0)
+    point = [x + rng.normal(0, 0.01, x.shape) for x in case.arrays]
+    direction = [rng.normal(size=x.shape) for x in point]
+    y, *slopes = outcome(case, point, dtype="float64")
+    analytic = sum(np.sum(g * d) for g, d in zip(slopes, direction))
+    size, shares = math.hypot(*map(norm, slopes)), mixture(y.shape)
+
+    def moved(step):
+        arrays = [x + step * d for x, d in zip(point, direction)]
+        return outcome(case, arrays, dtype="float64", slopes=False)[0]
+
+    for step in (1e-6, 1e-7, 1e-8, 1e-9, 1e-5, 1e-4):
+        numeric = np.sum((moved(step) - moved(-step)) * shares) / (2 * step)
+        rounding = 100 * np.finfo(float).eps * norm(np.maximum(abs(y), 1) * shares) / step
+        if abs(numeric - analytic) <= 1e-6 * size + rounding:
+            return
+    pytest.fail(f"analytic {analytic}, numeric {numeric}, gradient's size {size}")
+
+
+def check_nan(case, r):
+    arrays = [x.copy() for x in case.arrays]
+    arrays[0].flat[r.randrange(arrays[0].size)] = np.nan
+    if np.isnan(outcome(case, arrays, slopes=False)[0]).any():
+        assert np.isnan(outcome(case, arrays, "numba", slopes=False)[0]).any()
+
+
+def check_all(case, r):
+    note(case)
+    check_kernels(case)
+    check_finite_differences(case)
+    check_nan(case, r)
+
+
+def expressions(r):
+    check_all(Expression(r), r)
+
+
+def stacks(r):
+    check_all(Stack(r), r)
+
+
+def replays(r):
+    note(case := Stack(r))
+    width = 10_000 // math.prod(case.model.output_shape[1:]) + 3  # a toy would get no kernels
+    head = [layers.Flatten(), layers.Dense(width, "tanh"), layers.Dense(3, "softmax")]
+    model = tn.Sequential([tn.Input(case.x.shape[1:]), case.model, *head])
+    model.compile(r.choice(["sgd", "rmsprop", "adam"]), "sparse_categorical_crossentropy")
+    batch_size = min(len(case.x), 33)
+    x = np.resize(case.x, (5 * batch_size + r.randrange(batch_size), *case.x.shape[1:]))
+
+    def train(watcher):
+        twin = copy.deepcopy(model)
+        with tn.use_backend("numba"), setting(watcher=watcher):
+            history = twin.fit(x, np.arange(len(x)) % 3, batch_size, verbose=0)
+        return [*twin.get_weights(), history.history["loss"]]
+
+    assert_same_bits(train(None), train(Spy()))  # watched steps are never replayed
+
+
+def search(check, examples, piece):
+    @seed(piece)
+    @settings(
+        max_examples=examples,
+        phases=[Phase.generate],
+        deadline=None,
+        database=None,
+        suppress_health_check=HealthCheck,
+    )
+    @given(st.integers(0, 2**32))
+    def run(case_number):
+        # Hypothesis's own draws favour the smallest sizes, which reach few of the kernels' paths.
+        check(random.Random(f"{piece} {case_number}"))
+
+    run()
+
+
+SHARES = {expressions: 200, stacks: 250, replays: 50}  # of 500 cases
+
+
+@pytest.mark.parametrize("check", SHARES)
+def test_random(check):
+    search(check, SHARES[check], 0)
+
+
+def test_the_stacks_reach_each_path(monkeypatch):
+    from tinynet.kernels.cpu import conv_forward, dense
+
+    def spy_on(module, name, path_of):
+        def spy(*args):
+            reached.add(path_of(plan := original(*args)))
+            return plan
+
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, spy)
+
+    def run(r):
+        outcome(case := Stack(r), case.arrays, "numba")
+
+    reached = set()
+    spy_on(conv_forward, "plan_tiling", lambda plan: plan.tiles and "Winograd")
+    spy_on(conv_forward, "plan_planes", lambda plan: plan.pixels and "planes")
+    spy_on(dense, "plan", lambda plan: ("split", plan[1].split))
+    search(run, SHARES[stacks], 0)
+    assert reached >= {"Winograd", "planes", ("split", dense.BY_ROWS), ("split", dense.BY_DEPTH)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", SHARES)
+@pytest.mark.parametrize("piece", [f"piece{i:02}" for i in range(1, 21)])
+def test_ten_thousand(check, piece):
+    search(check, SHARES[check], piece)
