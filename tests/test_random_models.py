@@ -13,7 +13,9 @@ from random_models import Expression, Stack
 
 import tinynet as tn
 from tinynet import layers
+from tinynet.autodiff import OPS
 from tinynet.backend import setting
+from tinynet.kernels import cpu
 
 norm = np.linalg.norm
 
@@ -37,8 +39,8 @@ def distances(first, second):
 
 
 class OtherRounding(Spy):
-    """Moves the functions that each library approximates in its own way by a unit or so in the
-    last place. Where they saturate, no change of their input would."""
+    """Rounds differently, by a unit or so in the last place, where no change of the inputs would:
+    in functions that saturate, and in gradients, whose terms a kernel sums in another order."""
 
     def __init__(self, rng):
         super().__init__()
@@ -47,6 +49,10 @@ class OtherRounding(Spy):
     def forward(self, op, inputs, output, kernel):
         if op.name in ("tanh", "sigmoid", "normalized_exp"):
             output._data = output.data * np.float32(1 + self.rng.normal(0, 2**-24))
+
+    def backward(self, output, gradient, shares):
+        for share in shares:
+            share._data = share.data * np.float32(1 + self.rng.normal(0, 2**-24, share.shape))
 
 
 def check_kernels(case):
@@ -70,9 +76,13 @@ def check_kernels(case):
 
 
 def check_finite_differences(case):
-    """Along a random direction, from a point near the inputs, since their zeros sit on kinks.
-    A shorter step leaves a kink behind, and a longer one rounding; a wrong gradient fails all."""
+    """Near the inputs, since their zeros sit on kinks. A shorter step or another point leaves a
+    kink behind, and a longer step rounding; a wrong gradient fails them all."""
     rng = np.random.default_rng(0)
+    assert any(slopes_agree_nearby(case, rng) for _ in range(3))
+
+
+def slopes_agree_nearby(case, rng):
     point = [x + rng.normal(0, 0.01, x.shape) for x in case.arrays]
     direction = [rng.normal(size=x.shape) for x in point]
     y, *slopes = outcome(case, point, dtype="float64")
@@ -87,8 +97,8 @@ def check_finite_differences(case):
         numeric = np.sum((moved(step) - moved(-step)) * shares) / (2 * step)
         rounding = 100 * np.finfo(float).eps * norm(np.maximum(abs(y), 1) * shares) / step
         if abs(numeric - analytic) <= 1e-6 * size + rounding:
-            return
-    pytest.fail(f"analytic {analytic}, numeric {numeric}, gradient's size {size}")
+            return True
+    return False
 
 
 def check_nan(case, r):
@@ -154,6 +164,28 @@ SHARES = {expressions: 200, stacks: 250, replays: 50}  # of 500 cases
 @pytest.mark.parametrize("check", SHARES)
 def test_random(check):
     search(check, SHARES[check], 0)
+
+
+def test_the_allowances_hide_no_fault(monkeypatch):
+    def skewed(*args):
+        value, backward = kernel(*args)
+        return value, lambda *args: [x if x is None else x * 1.0001 for x in backward(*args)]
+
+    cases = (Stack(random.Random(i)) for i in range(1000))
+    case = next(case for case in cases if [step[0] for step in case.steps] == ["Conv2D", "Dropout"])
+    kernels = cpu.load()[1]
+    kernel = kernels["conv_block"]
+    monkeypatch.setitem(kernels, "conv_block", skewed)
+    with pytest.raises(pytest.fail.Exception, match="noise"):
+        check_kernels(case)
+
+    monkeypatch.setattr(
+        OPS["reshape"],
+        "function",
+        lambda x, shape: (x.data.reshape(shape), lambda g, y: g.reshape(x.shape) * 1.0001),
+    )
+    with pytest.raises(AssertionError):
+        check_finite_differences(case)
 
 
 def test_the_stacks_reach_each_path(monkeypatch):
