@@ -51,10 +51,20 @@ TASKS = ("fit", "evaluate", "predict", "single", "loop")
 PATIENCE_SECONDS = 45  # for a second or later setting; some are a hundred times slower
 
 
+def is_worth_trying(setting: str, workload: str) -> bool:
+    words, is_flat = (
+        set(setting.split("+")),
+        workload.endswith("mlp") or workload in ("lstm", "gru"),
+    )
+    if "xla" in words or words >= {"jax", "unrolled"}:
+        return is_flat  # both slow convolutions down on the CPU, up to eight times
+    return not (is_flat and "channels_first" in words)
+
+
 def best_time(workload: str, device: str, task: str, contender: Contender) -> float:
     """Milliseconds a training step, with the epoch's shuffling and validation shared out."""
     best = math.inf
-    for setting in contender.settings:
+    for setting in (each for each in contender.settings if is_worth_trying(each, workload)):
         # A setting that is clearly behind an earlier one stops after one warm epoch.
         arguments = [workload, device, contender.module, setting, str(1.3 * best), task]
         command = [sys.executable, Path(__file__).with_name("measure.py"), *arguments]
@@ -76,11 +86,16 @@ def main() -> int:
     parser.add_argument("--wide", action="store_true", help="the networks beyond the recipes")
     parser.add_argument("--task", choices=TASKS, default="fit")
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--skip", default="^$", help="a regular expression for their settings")
     parser.add_argument("--only", default="", help="a regular expression for the contenders")
     options = parser.parse_args()
     device = "gpu" if options.gpu else "cpu"
     workloads = options.workloads or list(WIDE_WORKLOADS if options.wide else RECIPE_WORKLOADS)
-    contenders = {k: v for k, v in CONTENDERS[device].items() if re.search(options.only, k)}
+    contenders = {
+        name: each._replace(settings=[s for s in each.settings if not re.search(options.skip, s)])
+        for name, each in CONTENDERS[device].items()
+        if re.search(options.only, name)
+    }
 
     times = {
         w: {k: best_time(w, device, options.task, v) for k, v in contenders.items()}

@@ -15,6 +15,7 @@ from tinynet.models.batches import as_rows
 from tinynet.models.graph import in_order, names_of
 from tinynet.models.network import Network
 from tinynet.models.objective import Objective, per_example
+from tinynet.models.training import wants_kernels
 from tinynet.utils import Scaled
 
 PIECE = 1 << 20  # values looked at at once
@@ -30,9 +31,9 @@ class Examples(NamedTuple):
 
 
 @contextmanager
-def outside_steps() -> Iterator[None]:
+def outside_steps(kernels: bool = False) -> Iterator[None]:
     with (
-        setting(recording=False, kernels=False, watcher=None, stepping=False),
+        setting(recording=False, kernels=kernels, watcher=None, stepping=False),
         np.errstate(all="ignore"),
     ):
         yield
@@ -54,8 +55,9 @@ def inputs(model: Network, x: Any) -> Any:
         shapes = [array.shape for array in nests.flatten(x)]
         raise ValueError(f"{what} has arrays with unequal numbers of rows: {shapes}.")
     if any(getattr(layer, "checks_values", False) for layer in model.walk()):
-        rows = [row for array in nests.flatten(x) for row in doubtful_rows(array.values, True)]
-        with outside_steps():
+        arrays = nests.flatten(x)
+        rows = sorted({row for array in arrays for row in doubtful_rows(array.values, True)})
+        with outside_steps(kernels=model.built and wants_kernels(model, len(arrays[0]))):
             model(nests.apply(lambda array: np.asarray(array[rows]), x), training=False)
     return x
 

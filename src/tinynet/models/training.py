@@ -101,12 +101,15 @@ class Step(NamedTuple):
         self.loop.step(self.size)
 
 
+def wants_kernels(model: Layer, rows: int) -> bool:
+    """Compiling the CPU's kernels would take longer than all of a toy problem."""
+    return backend.mode.kernels and not (backend.xp is np and rows <= 2000 and is_small(model))
+
+
 @contextmanager
 def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
     """The conditions under which steps run."""
-    # Compiling the CPU's kernels would take longer than all of a toy problem.
-    is_toy = backend.xp is np and batches.rows <= 2000 and is_small(model)
-    kernels = backend.mode.kernels and not is_toy
+    kernels = wants_kernels(model, batches.rows)
     try:
         with (
             backend.setting(recording=training, stepping=True, kernels=kernels),
