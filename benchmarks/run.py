@@ -6,6 +6,7 @@ Each contender runs each of its settings in a fresh process, and its best one co
 import argparse
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -48,6 +49,15 @@ CONTENDERS = {
 }
 # "single" is one image at a time; "loop" is a training loop written by hand.
 TASKS = ("fit", "evaluate", "predict", "single", "loop")
+AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+prfchw",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 PATIENCE_SECONDS = 45  # for a second or later setting; some are a hundred times slower
 
 
@@ -85,10 +95,12 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(WORKLOADS)}")
     parser.add_argument("--wide", action="store_true", help="the networks beyond the recipes")
     parser.add_argument("--task", choices=TASKS, default="fit")
+    parser.add_argument("--avx2", action="store_true", help="keep everyone from AVX-512")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--skip", default="^$", help="a regular expression for their settings")
     parser.add_argument("--only", default="", help="a regular expression for the contenders")
     options = parser.parse_args()
+    os.environ.update(AVX2_ONLY if options.avx2 else {})
     device = "gpu" if options.gpu else "cpu"
     workloads = options.workloads or list(WIDE_WORKLOADS if options.wide else RECIPE_WORKLOADS)
     contenders = {

@@ -98,6 +98,7 @@ def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
         lambda model: setattr(model.layers[1], "activation", tn.ops.tanh),
         lambda model: setattr(model.layers[1], "activation", lambda x: x * 2),
         lambda model: model.add(layers.Dense(3)),
+        lambda model: model.add(layers.Activation("softsign")),  # which has no kernel
     ],
 )
 def test_repeated_predictions_follow_their_input_and_any_change(change, digits):

@@ -43,9 +43,10 @@ class Recording:
         return len(now) == len(self.values) and all(map(operator.is_, now, self.values))
 
     def run(self, model: Any) -> None:
-        def forward() -> None:
+        def forward() -> list[np.ndarray]:
             self.outputs = [y.data for y in nests.flatten(model(wrap(self.input), training=False))]
             self.values = self.present_values()  # the call itself sets some
+            return self.outputs
 
         self.recorder.run(forward)
 

@@ -28,7 +28,7 @@ play = entry_point(play_tape, "play")
 class Tape:
     """The launches of one step, with buffers of their own."""
 
-    def __init__(self, step: Callable[[], None], untrained: Collection[Any]) -> None:
+    def __init__(self, step: Callable[[], Any], untrained: Collection[Any]) -> None:
         self.pool = Pool()
         self.entries: list[int] = []
         self.slots: list[tuple[Callable[[], float], np.ndarray]] = []
@@ -38,7 +38,7 @@ class Tape:
         # A weight that the step assigns to is changed by NumPy, which the tape does not see.
         versions = [weight.version for weight in untrained]
         with setting(replay=self, watcher=self):
-            step()
+            self.note_borrowed(tuple(step() or ()))  # what it returns must be on the tape too
         self.is_whole &= versions == [weight.version for weight in untrained]
         self.tape = np.array(self.entries, np.int64)
 
@@ -49,6 +49,9 @@ class Tape:
     def add(self, code: int, package: np.ndarray, args: tuple[Any, ...]) -> None:
         self.entries += [code, len(package), *package]
         self.most_tasks = max(self.most_tasks, package[0])
+        self.note_borrowed(args)
+
+    def note_borrowed(self, args: tuple[Any, ...]) -> None:
         buffers = [buffer for alike in self.pool.buffers.values() for buffer in alike]
         ours = {*map(id, buffers), *(id(slot) for _, slot in self.slots)}
         self.borrowed += [array for array in owners(args) if id(array) not in ours]
@@ -89,7 +92,7 @@ class Recorder:
         self.tape: Tape | None = None
         self.has_decided = False
 
-    def run(self, step: Callable[[], None]) -> None:
+    def run(self, step: Callable[[], Any]) -> None:
         if self.has_decided:
             (self.tape or step)()
         elif self.first is None:
