@@ -84,6 +84,25 @@ def test_a_loss_with_state_runs_at_every_step(digits, monkeypatch):
     assert compare_with_ordinary_steps(digits, monkeypatch, make_loss) == 1
 
 
+def test_a_loss_that_reads_the_step_count_runs_at_every_step(digits):
+    optimizer = tn.optimizers.SGD(0.0)
+
+    def annealed(y_true, y_pred):
+        smoothing = optimizer.iterations / 100
+        return losses.categorical_crossentropy(y_true, y_pred, label_smoothing=smoothing)
+
+    def train():
+        tn.utils.set_random_seed(0)
+        optimizer.iterations = 0
+        model = tn.Sequential([layers.Flatten(), layers.Dense(10, "softmax")])
+        model.compile(optimizer, annealed)
+        return model.fit(digits[0], tn.utils.to_categorical(digits[1]), verbose=0).history
+
+    with setting(watcher=Spy()):
+        ordinary = train()
+    assert train() == ordinary
+
+
 def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
     def scaled(y_true, y_pred):
         return wrapper(y_true, y_pred) * tn.ops.exp(-y_true / 9)

@@ -126,7 +126,7 @@ def one_cycle(peak: float, warmup: float, weight_decay: float | None, steps: int
 
 
 QUICK_CYCLE, LONG_CYCLE = (
-    partial(one_cycle, 0.004, 0.15, None),
+    partial(one_cycle, 0.006, 0.2, None),
     partial(one_cycle, 0.005, 0.2, 0.05),
 )
 
@@ -135,7 +135,7 @@ RECIPES = {
     "mnist-cnn": Recipe(mnist, mnist_cnn, "rmsprop", 10, validation_split=0.2),
     "fashion-cnn": Recipe(fashion_mnist, fashion_cnn, "sgd", 5, validation_split=0.2),
     # The records' settings were chosen on the last 10,000 training images. They train on all.
-    "mnist-fast": Recipe(mnist, mnist_fast, QUICK_CYCLE, 1, 0, batch_size=32, label_smoothing=0.2),
+    "mnist-fast": Recipe(mnist, mnist_fast, QUICK_CYCLE, 1, 0, batch_size=64, label_smoothing=0.2),
     "mnist-best": Recipe(mnist, mnist_best, LONG_CYCLE, 30, 0, label_smoothing=0.1),
     "fashion-best": Recipe(fashion_mnist, fashion_best, LONG_CYCLE, 16, 0, label_smoothing=0.1),
 }

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tinynet.autodiff import Op
+from tinynet.autodiff import Op, Tensor
 from tinynet.backend import mode
 from tinynet.seeds import KeyStream
 
@@ -75,7 +75,7 @@ def settings_of(part: Any, depth: int = 0) -> Iterator[Any]:
         used = (*names.nonlocals.values(), *names.globals.values(), *names.builtins.values())
         yield part
         yield from settings_of((*used, *defaults), depth + 1)
-    elif is_ours(part) and not isinstance(part, KeyStream):
+    elif is_ours(part) and (depth == 0 or is_steady(part)):
         yield id(part)
         for name, value in vars(part).items():
             if name in READ_AFRESH or name.endswith("initializer"):
@@ -86,6 +86,12 @@ def settings_of(part: Any, depth: int = 0) -> Iterator[Any]:
                 yield from settings_of(value, depth)
     else:
         raise Unreplayable
+
+
+def is_steady(part: Any) -> bool:
+    """Whether a user's function may refer to it: nothing in it changes from step to step."""
+    counts = isinstance(part, KeyStream) or any(hasattr(part, name) for name in READ_AFRESH)
+    return (callable(part) or isinstance(part, Tensor)) and not counts
 
 
 @functools.lru_cache(64)

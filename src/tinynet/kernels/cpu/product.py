@@ -11,6 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tinynet.kernels.cpu.jit import LANES, REGISTERS, inline, inner
+from tinynet.kernels.cpu.pairs import comes_in_pairs, interleave, pair_at, separate
 from tinynet.kernels.cpu.vectors import (
     at_least,
     count_bits,
@@ -107,9 +108,60 @@ def tiles(
             put(c_data + c.rows[i + 7], count, y7, finish)
 
 
+@inline
+def put_pair(c: Rows, i: int, n: int, sums: Any, finish: Finish, pairs_rows: bool) -> None:
+    (first, second), start = separate(sums), starting_value(filled(0.0, 1), 0, n, finish)
+    if pairs_rows:
+        put(c.data + c.rows[2 * i], n, first + start, finish)
+        put(c.data + c.rows[2 * i + 1], n, second + start, finish)
+    else:
+        put(c.data + c.rows[i], n, first + second + start, finish)
+
+
+@inline
+def paired_tiles(
+    c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish, pairs_rows: bool
+) -> int:
+    """Whole tiles of 8 rows, or of 8 pairs of rows; see `pairs`. Returns the rows done."""
+    step = 2 if pairs_rows else 1
+    for i in range(0, m // step - 7, 8):
+        rows = a.rows + step * i
+        a0, a1, a2 = a.data + rows[0], a.data + rows[step], a.data + rows[2 * step]
+        a3, a4, a5 = a.data + rows[3 * step], a.data + rows[4 * step], a.data + rows[5 * step]
+        a6, a7 = a.data + rows[6 * step], a.data + rows[7 * step]
+        y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = filled(0.0, 2)
+        for k in range(0, depth, 1 if pairs_rows else 2):
+            keep_order()
+            column, upper = a.columns[k], load(b.data + b.rows[k], n)
+            row = interleave(upper, upper if pairs_rows else load(b.data + b.rows[k + 1], n))
+            y0 += pair_at(a0 + column) * row
+            y1 += pair_at(a1 + column) * row
+            y2 += pair_at(a2 + column) * row
+            y3 += pair_at(a3 + column) * row
+            y4 += pair_at(a4 + column) * row
+            y5 += pair_at(a5 + column) * row
+            y6 += pair_at(a6 + column) * row
+            y7 += pair_at(a7 + column) * row
+        put_pair(c, i, n, y0, finish, pairs_rows)
+        put_pair(c, i + 1, n, y1, finish, pairs_rows)
+        put_pair(c, i + 2, n, y2, finish, pairs_rows)
+        put_pair(c, i + 3, n, y3, finish, pairs_rows)
+        put_pair(c, i + 4, n, y4, finish, pairs_rows)
+        put_pair(c, i + 5, n, y5, finish, pairs_rows)
+        put_pair(c, i + 6, n, y6, finish, pairs_rows)
+        put_pair(c, i + 7, n, y7, finish, pairs_rows)
+    return m - m % (8 * step)
+
+
 @inner
 def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
-    j = 0
+    j = done = 0
+    if n <= LANES and REGISTERS == 32:
+        if comes_in_pairs(a.columns, depth):
+            done = paired_tiles(c, a, b, m, n, depth, finish, False)
+        elif comes_in_pairs(a.rows, m):
+            done = paired_tiles(c, a, b, m, n, depth, finish, True)
+    c, a, m = Rows(c.data, c.rows + done), Matrix(a.data, a.rows + done, a.columns), m - done
     while j < n:
         registers = (n - j + LANES - 1) // LANES
         if registers == 1:
