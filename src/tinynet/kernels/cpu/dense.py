@@ -90,7 +90,7 @@ def multiply_blocks(
         for k in range(first_k, end_k, deepest):
             deep = min(deepest, end_k - k)
             a_block = block_of(a, a_pitch, a_is_transposed, (top, k, rows, deep), k < 0, a_spare)
-            is_sparse = width > LANES and sparse_is_faster(
+            is_sparse = (width > LANES and deep >= 8) and sparse_is_faster(
                 mark_nonzeros(marks, a_block, rows, deep), rows, width, deep
             )
             floor = finish.floor if k + deep == end_k else NO_FLOOR

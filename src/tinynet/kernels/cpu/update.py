@@ -59,6 +59,6 @@ def update(
     for group in groups:
         size, arrays = group[0].size, tuple([flat(x) for x in group])
         updater(rule, len(group) - 2)(
-            task_count(size // 2, size), arrays, size, rate, constants, halted
+            task_count(size * (len(group) - 1) // 8, size), arrays, size, rate, constants, halted
         )
     return None
