@@ -214,7 +214,8 @@ def test_a_damaged_backup_is_refused(data, tmp_path):
 
 
 SCRIPT = """
-import json, sys, time, numpy as np, tinynet as tn
+import json, signal, sys, time, numpy as np, tinynet as tn
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out deaf to it
 tn.utils.set_random_seed(0)
 x = np.random.normal(size=(400, 5))
 model = tn.Sequential([tn.layers.Dense(9, "relu"), tn.layers.Dropout(0.2), tn.layers.Dense(1)])
