@@ -28,7 +28,7 @@ def main() -> None:
     axes.margins(x=0.08, y=0.01)
     axes.set_xlabel("training speed, where the fastest of PyTorch, TensorFlow and JAX is 1")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="center right", bbox_to_anchor=(1, 0.35))
     figure.savefig(DOCS / "images" / "speed.png")
 
 
