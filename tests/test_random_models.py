@@ -189,7 +189,7 @@ def test_the_allowances_hide_no_fault(monkeypatch):
 
 
 def test_the_stacks_reach_each_path(monkeypatch):
-    from tinynet.kernels.cpu import conv_forward, dense
+    from tinynet.kernels.cpu import conv_backward, conv_forward, dense
 
     def spy_on(module, name, path_of):
         def spy(*args):
@@ -205,9 +205,11 @@ def test_the_stacks_reach_each_path(monkeypatch):
     reached = set()
     spy_on(conv_forward, "plan_tiling", lambda plan: plan.tiles and "Winograd")
     spy_on(conv_forward, "plan_planes", lambda plan: plan.pixels and "planes")
+    spy_on(conv_backward, "plan_bands", lambda plan: plan and "bands")
     spy_on(dense, "plan", lambda plan: ("split", plan[1].split))
     search(run, SHARES[stacks], 0)
-    assert reached >= {"Winograd", "planes", ("split", dense.BY_ROWS), ("split", dense.BY_DEPTH)}
+    assert reached >= {"Winograd", "bands", "planes"}
+    assert reached >= {("split", dense.BY_ROWS), ("split", dense.BY_DEPTH)}
 
 
 @pytest.mark.slow

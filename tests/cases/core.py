@@ -66,6 +66,10 @@ KERNEL_CASES = {
         # Winograd takes these on the CPU.
         conv((5, 26, 26, 32), 3, 64, pool=(2, 2), rate=0.25),
         conv((9, 7, 9, 43), 3, 75, 1, "same", activation=ops.linear),
+        # And the gradients of these, in bands: part tiles, several groups, and one long band.
+        conv((9, 25, 21, 8), 3, 16, rate=0.2),
+        conv((21, 11, 12, 19), 3, 37, 1, "same"),
+        conv((2, 4, 203, 33), 3, 7, 1, "same", activation=ops.linear),
     ],
     "softmax_crossentropy": [
         case

@@ -6,7 +6,8 @@ With dz the gradient of the convolution's own output, as (positions, filters):
     dx: dz @ w' gives each patch's gradient, which is added into the image one run at a time
 
 Behind max-pooling and ReLU most of dz is zero, and then both products visit only the rest. Where
-the forward pass has a better method than the direct one, dx goes through that instead.
+the forward pass has a better method than the direct one, dx goes through that instead. Most 3x3
+convolutions without pooling go to `winograd_backward`.
 """
 
 import functools
@@ -37,6 +38,7 @@ from tinynet.kernels.cpu.product import (
     sparse_product,
 )
 from tinynet.kernels.cpu.team import THREADS, Job, own, parallel, scratch, share, task_count
+from tinynet.kernels.cpu.winograd_backward import banded_gradients, plan_bands
 
 CHUNK = 192  # positions at a time
 FILTER_CHUNK = 64
@@ -84,8 +86,9 @@ def add_kernel_gradient(
     """The sparse product gives dw transposed, as (filters, patch)."""
     adding = Finish(True, False, dw, NO_FLOOR)
     turned, marks = on_stack(TURNED_SIZE, np.float32), on_stack(MARKS_SIZE, np.int64)
-    for p in range(0, rows, CHUNK):
-        depth, origins = min(CHUNK, rows - p), plan.origins + p
+    chunk = CHUNK if is_sparse else max(CHUNK, 32 * CHUNK // plan.filters)
+    for p in range(0, rows, chunk):
+        depth, origins = min(chunk, rows - p), plan.origins + p
         if not is_sparse:
             patches, slopes = Matrix(x, plan.taps, origins), Rows(dz, plan.filter_rows + p)
             sums = Rows(dw, plan.filter_rows)
@@ -195,6 +198,34 @@ def flip(job: Job, target: Pointer, w: Pointer, taps: int, channels: int, filter
         transpose(target + t * channels * filters, channels, source, filters, channels, filters)
 
 
+def direct_gradients(
+    dx: np.ndarray,
+    partials: np.ndarray,
+    g: np.ndarray,
+    gate: Gate,
+    winners: np.ndarray,
+    x: np.ndarray,
+    kernel: np.ndarray,
+    geometry: Geometry,
+    pooling: Pooling,
+    needs: list[bool],
+) -> None:
+    plan, images, scatters = plan_conv(geometry), len(x), needs[0]
+    turned = empty(kernel.size) if needs[0] else NOTHING
+    is_plain = set(geometry.window.strides) == {1} and not pooling.tap_count
+    if needs[0] and is_plain and beats_direct(geometry.reversed(), images):
+        taps, scatters = math.prod(geometry.window.size), False
+        flip(task_count(kernel.size // 4, taps), turned, kernel, taps, *kernel.shape[-2:])
+        convolve(dx, g, turned, geometry.reversed(), gate=gate)
+    elif needs[0]:
+        turn(task_count(kernel.size // 4, plan.patch), turned, kernel, plan.patch, plan.filters)
+    padded_size = plan.padding.padded_size
+    rooms = (padded_size, g.size // images, pooling.input_size)
+    spare = scratch(*(plan.group * room for room in rooms), kernel.size, plan.group * padded_size)
+    arrays = (dx, partials, (scatters, needs[1]), g, gate, winners, x, turned)
+    backward(len(partials), *arrays, images, plan, plan_scatter(geometry), pooling, spare)
+
+
 def conv_gradients(
     g: np.ndarray,
     gate: Gate,
@@ -205,23 +236,14 @@ def conv_gradients(
     pooling: Pooling,
     needs: list[bool],
 ) -> tuple[np.ndarray, ...]:
-    plan, images, scatters = plan_conv(geometry), len(x), needs[0]
-    dx, turned = (empty(x.shape), empty(kernel.size)) if needs[0] else (NOTHING, NOTHING)
-    is_plain = set(geometry.window.strides) == {1} and not pooling.tap_count
-    if needs[0] and is_plain and beats_direct(geometry.reversed(), images):
-        taps, scatters = math.prod(geometry.window.size), False
-        flip(task_count(kernel.size // 4, taps), turned, kernel, taps, *kernel.shape[-2:])
-        convolve(dx, g, turned, geometry.reversed(), gate=gate)
-    elif needs[0]:
-        turn(task_count(kernel.size // 4, plan.patch), turned, kernel, plan.patch, plan.filters)
-
+    plan, images = plan_conv(geometry), len(x)
     # Each task's own dw has to be cleared and added, so it must have enough positions to earn it.
     most = min(images, max(THREADS, images * plan.positions // 1024))
     tasks, size = task_count(2 * cycles_of(plan, images), most), kernel.size + plan.filters
-    partials, total, padded_size = empty(tasks * size), empty(size), plan.padding.padded_size
-    rooms = (padded_size, g.size // images, pooling.input_size)
-    spare = scratch(*(plan.group * room for room in rooms), kernel.size, plan.group * padded_size)
-    arrays = (dx, partials, (scatters, needs[1]), g, gate, winners, x, turned)
-    backward(tasks, *arrays, images, plan, plan_scatter(geometry), pooling, spare)
+    dx, partials, total = empty(x.shape) if needs[0] else NOTHING, empty((tasks, size)), empty(size)
+    if not pooling.tap_count and (bands := plan_bands(geometry, images, needs[0])):
+        banded_gradients(dx, partials, g, gate, x, kernel, bands, needs)
+    else:
+        direct_gradients(dx, partials, g, gate, winners, x, kernel, geometry, pooling, needs)
     add_up(task_count(partials.size // 4, size), total, partials, tasks, size, NO_FLOOR, NO_DROPOUT)
     return dx, total[: kernel.size].reshape(kernel.shape), total[kernel.size :]

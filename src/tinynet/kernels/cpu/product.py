@@ -12,6 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tinynet.kernels.cpu.jit import LANES, REGISTERS, inline, inner
 from tinynet.kernels.cpu.pairs import comes_in_pairs, interleave, pair_at, separate
+from tinynet.kernels.cpu.pointers import on_stack
 from tinynet.kernels.cpu.vectors import (
     at_least,
     count_bits,
@@ -28,6 +29,7 @@ Pointer = Any
 TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a tile of 6 rows
 TILE_WIDTH = TILE_REGISTERS * LANES
 SPARSE_WIDTH = 8 * LANES
+WOVEN = 512 * LANES  # floats of `b`, with its rows interleaved in pairs
 NO_FLOOR = -np.inf
 
 
@@ -110,38 +112,46 @@ def tiles(
 
 @inline
 def put_pair(c: Rows, i: int, n: int, sums: Any, finish: Finish, pairs_rows: bool) -> None:
-    (first, second), start = separate(sums), starting_value(filled(0.0, 1), 0, n, finish)
+    first, second = separate(sums)
     if pairs_rows:
-        put(c.data + c.rows[2 * i], n, first + start, finish)
-        put(c.data + c.rows[2 * i + 1], n, second + start, finish)
+        put(c.data + c.rows[2 * i], n, first, finish)
+        put(c.data + c.rows[2 * i + 1], n, second, finish)
     else:
-        put(c.data + c.rows[i], n, first + second + start, finish)
+        put(c.data + c.rows[i], n, first + second, finish)
 
 
 @inline
 def paired_tiles(
-    c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish, pairs_rows: bool
+    c: Rows, a: Matrix, b: Rows, sizes: Any, finish: Finish, pairs_rows: bool, zeros: Any
 ) -> int:
     """Whole tiles of 8 rows, or of 8 pairs of rows; see `pairs`. Returns the rows done."""
-    step = 2 if pairs_rows else 1
+    (m, n, depth), step, width = sizes, 2 if pairs_rows else 1, registers_in(zeros) * LANES
+    bias, woven = starting_value(filled(0.0, 1), 0, n, finish), on_stack(WOVEN, np.float32)
+    start = interleave(bias, bias if pairs_rows else filled(0.0, 1), zeros)
+    for k in range(0 if pairs_rows else depth // 2):
+        upper, lower = load(b.data + b.rows[2 * k], n), load(b.data + b.rows[2 * k + 1], n)
+        store(woven + k * width, width, interleave(upper, lower, zeros))
     for i in range(0, m // step - 7, 8):
         rows = a.rows + step * i
         a0, a1, a2 = a.data + rows[0], a.data + rows[step], a.data + rows[2 * step]
         a3, a4, a5 = a.data + rows[3 * step], a.data + rows[4 * step], a.data + rows[5 * step]
         a6, a7 = a.data + rows[6 * step], a.data + rows[7 * step]
-        y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = filled(0.0, 2)
-        for k in range(0, depth, 1 if pairs_rows else 2):
+        y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = start
+        for k in range(depth if pairs_rows else depth // 2):
             keep_order()
-            column, upper = a.columns[k], load(b.data + b.rows[k], n)
-            row = interleave(upper, upper if pairs_rows else load(b.data + b.rows[k + 1], n))
-            y0 += pair_at(a0 + column) * row
-            y1 += pair_at(a1 + column) * row
-            y2 += pair_at(a2 + column) * row
-            y3 += pair_at(a3 + column) * row
-            y4 += pair_at(a4 + column) * row
-            y5 += pair_at(a5 + column) * row
-            y6 += pair_at(a6 + column) * row
-            y7 += pair_at(a7 + column) * row
+            if pairs_rows:
+                column, plain = a.columns[k], load(b.data + b.rows[k], n)
+                row = interleave(plain, plain, zeros)
+            else:
+                column, row = a.columns[2 * k], load_like(woven + k * width, width, zeros)
+            y0 += pair_at(a0 + column, row) * row
+            y1 += pair_at(a1 + column, row) * row
+            y2 += pair_at(a2 + column, row) * row
+            y3 += pair_at(a3 + column, row) * row
+            y4 += pair_at(a4 + column, row) * row
+            y5 += pair_at(a5 + column, row) * row
+            y6 += pair_at(a6 + column, row) * row
+            y7 += pair_at(a7 + column, row) * row
         put_pair(c, i, n, y0, finish, pairs_rows)
         put_pair(c, i + 1, n, y1, finish, pairs_rows)
         put_pair(c, i + 2, n, y2, finish, pairs_rows)
@@ -154,13 +164,23 @@ def paired_tiles(
 
 
 @inner
+def in_pairs(
+    c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish, zeros: Any
+) -> int:
+    if m >= 16 and depth * LANES <= WOVEN and comes_in_pairs(a.columns, depth):
+        return paired_tiles(c, a, b, (m, n, depth), finish, False, zeros)
+    if m >= 16 and comes_in_pairs(a.rows, m):
+        return paired_tiles(c, a, b, (m, n, depth), finish, True, zeros)
+    return 0
+
+
+@inner
 def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
     j = done = 0
-    if n <= LANES and REGISTERS == 32:
-        if comes_in_pairs(a.columns, depth):
-            done = paired_tiles(c, a, b, m, n, depth, finish, False)
-        elif comes_in_pairs(a.rows, m):
-            done = paired_tiles(c, a, b, m, n, depth, finish, True)
+    if 2 * n <= LANES and REGISTERS == 32:
+        done = in_pairs(c, a, b, m, n, depth, finish, filled(0.0, 1))
+    elif n <= LANES and REGISTERS == 32:
+        done = in_pairs(c, a, b, m, n, depth, finish, filled(0.0, 2))
     c, a, m = Rows(c.data, c.rows + done), Matrix(a.data, a.rows + done, a.columns), m - done
     while j < n:
         registers = (n - j + LANES - 1) // LANES
