@@ -102,12 +102,17 @@ def load_scores(row: Pointer, count: int) -> Any:
 
 
 @inline
-def top_and_total(row: Pointer, classes: int) -> Any:
-    """The row's maximum, and the sum of exp(row - maximum)."""
-    tops, sums = filled(-np.inf, 1), filled(0.0, 1)
+def top_of(row: Pointer, classes: int) -> float:
+    tops = filled(-np.inf, 1)
     for j in range(0, classes, LANES):
         tops = at_least(tops, load_scores(row + j, classes - j))
-    top = max_of_lanes(tops)
+    return max_of_lanes(tops)
+
+
+@inline
+def top_and_total(row: Pointer, classes: int) -> Any:
+    """The row's maximum, and the sum of exp(row - maximum)."""
+    top, sums = top_of(row, classes), filled(0.0, 1)
     for j in range(0, classes, LANES):
         sums += exp_of_negative(load_scores(row + j, classes - j) - top)
     return top, sum_of_lanes(sums)

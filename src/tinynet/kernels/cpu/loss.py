@@ -4,9 +4,16 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tinynet.kernels.accepts import accepts_targets
-from tinynet.kernels.cpu.activation import exp_of_negative, load_scores, row_tasks, top_and_total
+from tinynet.kernels.cpu.activation import (
+    exp_of_negative,
+    load_scores,
+    row_tasks,
+    top_and_total,
+    top_of,
+)
 from tinynet.kernels.cpu.errors import row_factors
 from tinynet.kernels.cpu.jit import LANES, inline
 from tinynet.kernels.cpu.memory import empty
@@ -18,6 +25,7 @@ from tinynet.kernels.cpu.vectors import (
     load,
     store,
     sum_of_lanes,
+    to_bits,
     to_float,
     where,
 )
@@ -97,10 +105,13 @@ def softmax_crossentropy(target: np.ndarray, logits: np.ndarray) -> Result:
 @inline
 def first_largest(row: Pointer, classes: int) -> int:
     """As in NumPy, the first NaN counts as the largest."""
-    best, top = 0, row[0]
-    for j in range(1, classes):
-        wins = (top == top) & (not row[j] <= top)
-        best, top = j if wins else best, row[j] if wins else top
+    top, best = top_of(row, classes), classes
+    for j in range(0, classes, LANES):
+        scores = load_scores(row + j, classes - j)
+        nans, tops = to_bits(scores != scores), to_bits(scores == top)
+        if nans:
+            return j + trailing_zeros(nans)
+        best = min(best, j + trailing_zeros(tops) if tops else classes)
     return best
 
 

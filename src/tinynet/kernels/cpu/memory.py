@@ -11,6 +11,12 @@ import numpy as np
 from tinynet.backend import mode
 
 
+def aligned(size: int) -> np.ndarray:
+    raw = np.empty(size + 64, np.uint8)
+    # Views of the result would refer to `raw` instead if a memoryview did not stand between.
+    return np.frombuffer(raw.data, np.uint8, size, -raw.ctypes.data % 64)
+
+
 def first_unused(buffers: list[np.ndarray], references: int) -> np.ndarray | None:
     for buffer in buffers:
         if sys.getrefcount(buffer) == references:
@@ -33,10 +39,7 @@ class Pool:
         alike = self.buffers.setdefault(size, [])
         buffer = first_unused(alike, UNUSED)
         if buffer is None:
-            raw = np.empty(size + 64, np.uint8)
-            # Views of `buffer` would refer to `raw` instead if a memoryview did not stand between.
-            buffer = np.frombuffer(raw.data, np.uint8, size, -raw.ctypes.data % 64)
-            alike.append(buffer)
+            alike.append(buffer := aligned(size))
             self.held += size + 16384 * len(alike)  # a long list is slow to search
             if self.held > self.limit:
                 self.buffers, self.held = {}, 0

@@ -22,14 +22,16 @@ from numba.extending import intrinsic
 
 from tinynet.backend import mode
 from tinynet.kernels.cpu.jit import entry_point, inner
-from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.memory import aligned, empty
 from tinynet.kernels.cpu.pointers import I32, I64, call, pointer_types, pointer_values
 
 THREADS = numba.config.NUMBA_NUM_THREADS  # the CPUs that this process may use, unless it is set
 IDLE_YIELDS = 2000  # about a millisecond of looking for work before a helper sleeps
 
-# The board is an array of int64 that the threads share. Each entry has a cache line of its own.
-CODE, ARGUMENTS, FINISHED, PACKAGE, RANGES, LINE = 0, 1, 16, 32, 288, 16
+# The board is an array of int64 that the threads share. A line takes up to 200 ns to change cores,
+# so a thread finds all about its job on one line: its range of tasks, their code and arguments.
+LATEST, EXPECTED, FINISHED, PACKAGE, RANGES, LINE = 0, 1, 16, 32, 288, 16
+CODE, ARGUMENTS = 1, 2  # within a thread's line
 TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])  # (arguments, task, thread)
 _tasks: dict[str, Any] = {}
 
@@ -56,6 +58,22 @@ def peek(_: Any, board: Any, index: Any) -> Any:
         return builder.load_atomic(entry(context, builder, *call), "acquire", 8)
 
     return types.int64(board, types.intp), emit
+
+
+@intrinsic
+def post(_: Any, board: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(args[2], entry(context, builder, signature, args), "release", 8)
+
+    return types.void(board, types.intp, types.int64), emit
+
+
+@intrinsic
+def increase(_: Any, board: Any, index: Any, amount: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.atomic_rmw("add", entry(context, builder, signature, args), args[2], "release")
+
+    return types.void(board, types.intp, types.int64), emit
 
 
 @intrinsic
@@ -130,50 +148,53 @@ def package(_: Any, board: Any, index: Any, name: Any, args: Any) -> Any:
 
 
 @inner
-def work(board: Any, thread: int) -> None:
-    """Take tasks from the front of our own range, then from the backs of the others'."""
-    threads, finished = (len(board) - RANGES) // LINE, 0
-    for turn in range(threads):
-        at = RANGES + (thread + turn) % threads * LINE
-        while True:
-            both = peek(board, at)
-            first, end = both & 0xFFFFFFFF, both >> 32
-            if first >= end:
-                break
-            if swap_if(board, at, both, both - (1 << 32) if turn else both + 1):
-                # The job cannot end while we hold one of its tasks, so these two are its own.
-                run_code(board[CODE], board[ARGUMENTS], end - 1 if turn else first, thread)
-                finished += 1
-    while finished:
-        before = peek(board, FINISHED)
-        if swap_if(board, FINISHED, before, before + finished):
-            break
+def drain(board: Any, owner: int, thread: int) -> int:
+    """Run tasks from the front of our own range, or from the back of another's. Counts them."""
+    at, finished = RANGES + owner * LINE, 0
+    while True:
+        both = peek(board, at)
+        first, end = both & 0xFFFFFFFF, both >> 32
+        if first >= end:
+            return finished
+        if swap_if(board, at, both, both + 1 if owner == thread else both - (1 << 32)):
+            # The job cannot end while we hold one of its tasks, so these two are its own.
+            code, arguments = board[at + CODE], board[at + ARGUMENTS]
+            run_code(code, arguments, first if owner == thread else end - 1, thread)
+            finished += 1
 
 
 @inner
 def share_out(board: Any, code: int, arguments: int, tasks: int) -> None:
-    board[CODE], board[ARGUMENTS] = code, arguments
+    board[LATEST] = code
     if tasks == 1:
         return run_code(code, arguments, 0, 0)
-    threads, board[FINISHED] = (len(board) - RANGES) // LINE, 0
-    for thread in range(threads):
-        first, end = thread * tasks // threads, (thread + 1) * tasks // threads
-        at = RANGES + thread * LINE
-        swap_if(board, at, board[at], end << 32 | first)
-    work(board, 0)
-    looks = 0
-    while peek(board, FINISHED) < tasks:
+    threads = (len(board) - RANGES) // LINE
+    for thread in range(threads - 1, -1, -1):
+        first, end = max(1, -(-thread * tasks // threads)), -(-(thread + 1) * tasks // threads)
+        if first < end:
+            at = RANGES + thread * LINE
+            board[at + CODE], board[at + ARGUMENTS] = code, arguments
+            post(board, at, end << 32 | first)
+    run_code(code, arguments, 0, 0)  # nobody else was offered it, so it needs no claim
+    left, looks = tasks - 1, 0
+    for owner in range(threads):
+        left -= drain(board, owner, 0)
+    board[EXPECTED] += left  # the helpers' count of finished tasks is never reset
+    while peek(board, FINISHED) < board[EXPECTED]:
         looks += 1
         if looks % 4096 == 0:
             yield_cpu()
 
 
 def help_until_idle(board: Any, thread: int) -> None:
-    idle = 0
+    threads, idle = (len(board) - RANGES) // LINE, 0
     while idle < IDLE_YIELDS * 512:
         both = peek(board, RANGES + thread * LINE)
         if both & 0xFFFFFFFF < both >> 32:
-            work(board, thread)
+            for turn in range(threads):
+                finished = drain(board, (thread + turn) % threads, thread)
+                if finished:
+                    increase(board, FINISHED, finished)
             idle = 0
         idle += 1
         if idle % 512 == 0:
@@ -191,7 +212,8 @@ class Team:
             os.register_at_fork(after_in_child=self.reset)
 
     def reset(self) -> None:
-        self.board = np.zeros(RANGES + THREADS * LINE, np.int64)
+        self.board = aligned(8 * (RANGES + THREADS * LINE)).view(np.int64)
+        self.board.fill(0)
         self.lock = threading.Lock()  # one job at a time
         self.helpers: list[threading.Thread] = []
         self.alarms = [threading.Semaphore(0) for _ in range(THREADS)]
@@ -204,7 +226,7 @@ class Team:
                 self.wake()
             size = compiled(self.board, tasks, *args)
             if mode.replay:
-                mode.replay.add(self.board[CODE], self.board[PACKAGE : PACKAGE + size], args)
+                mode.replay.add(self.board[LATEST], self.board[PACKAGE : PACKAGE + size], args)
 
     def wake(self) -> None:
         if not self.helpers:
