@@ -48,11 +48,13 @@ class Mutator:
         for op in OPS.values():
             if op.is_primitive:
                 op.function = partial(self.primitive, op.name, op.function)
-        kernels = cpu.load()[1]
-        for name, kernel in kernels.items():
-            if name != HAS_NO_VALUES:
+        for name, each in cpu.load()[1].items():
+            # A kernel for single numbers runs the primitive's own rules, which are broken above.
+            kernel = getattr(each, "for_arrays", each)
+            if kernel and name != HAS_NO_VALUES:
                 wrapper = self.kernel if name in OPS else self.routine
-                kernels[name] = partial(self.repeat if name == "repeat" else wrapper, name, kernel)
+                wrapper = self.repeat if name == "repeat" else wrapper
+                kernel.function = partial(wrapper, name, kernel.function)
                 self.users[("kernel" if name in OPS else "routine", name, "any")]
 
     def change(self, target, array):

@@ -1,5 +1,7 @@
 """Every kernel against the readable code that it replaces."""
 
+import itertools
+
 import numpy as np
 import pytest
 from cases import collect, flatten
@@ -9,6 +11,7 @@ import tinynet as tn
 from tinynet import backend
 from tinynet.autodiff import OPS
 from tinynet.backend import setting, to_backend, to_host
+from tinynet.kernels.cpu import numbers
 from tinynet.ops import stepping, update
 from tinynet.ops.routine import ROUTINES
 
@@ -36,8 +39,12 @@ def float32(case, rng):
     return [x.astype("float32") for x in case.arrays(rng)]
 
 
+def array_kernels():
+    return [name for name, each in backend.kernels.items() if getattr(each, "for_arrays", each)]
+
+
 def test_every_kernel_has_a_case(kernel_backend):
-    assert set(backend.kernels) - set(ROUTINES) <= {name for name, _ in CASES.values()}
+    assert set(array_kernels()) - set(ROUTINES) <= {name for name, _ in CASES.values()}
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in CASES.values()}))
@@ -46,7 +53,7 @@ def test_the_cases_reach_their_kernel(name, kernel_backend, rng):
         for case in (case for each, case in CASES.values() if each == name):
             outcome(case.function, float32(case, rng))
     assert name in OPS
-    assert (name in spy.kernels) == (name in backend.kernels)
+    assert (name in spy.kernels) == (name in array_kernels())
 
 
 @each_case
@@ -111,6 +118,28 @@ def test_a_kernel_can_be_differentiated_twice(kernel_backend, rng):
         return tn.grad(lambda w: (slope(w) ** 2).sum())(w)
 
     assert_agree(curvature(w), curvature(w.astype("float64")))
+
+
+@pytest.mark.parametrize("name", numbers.NAMES.split())
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_single_numbers_give_what_arrays_give(name, dtype):
+    def results(values):
+        xs = [tn.Tensor(np.array(value, dtype), True) for value in values]
+        y = OPS[name](*xs)
+        total = y * xs[0] + 2 * y + y[None].sum()  # so that numbers and tensors add up in y.grad
+        total.backward()
+        curvature = tn.grad(tn.grad(lambda x: OPS[name](x, *xs[1:])))(xs[0])
+        found = [y, y.grad, curvature, *(x.grad for x in xs)]
+        assert {(each.dtype.name, each.shape) for each in found} == {(dtype, ())}
+        return y.node.kernel, [each.item() for each in found]
+
+    for values in itertools.product([0.7, 3, 0, -2, np.inf, np.nan], repeat=OPS[name].arity):
+        with np.errstate(all="ignore"), tn.use_backend("numba"):
+            kernel, actual = results(values)
+            with tn.use_backend("numpy"):
+                expected = results(values)[1]
+        assert isinstance(kernel, numbers.NumberKernel)
+        np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_results_outlive_later_calls(kernel_backend, rng):

@@ -11,9 +11,11 @@ import functools
 import heapq
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,8 @@ from tinynet.backend import Array, mode, setting
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
+Inputs = tuple[Any, ...]  # tensors, or None where an optional input was left out
+Settings = tuple[tuple[Any, ...], dict[str, Any]]  # by position, and by name
 Primitive = tuple[Any, ...]  # the value, then a rule (g, y) -> gradient for each input
 
 
@@ -160,7 +164,7 @@ class Tensor:
 
 def wrap(array: Array) -> Tensor:
     """A tensor around an array that nobody will change, without a copy."""
-    tensor = Tensor.__new__(Tensor)
+    tensor = object.__new__(Tensor)
     tensor._data = array
     return tensor
 
@@ -169,10 +173,17 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
     """A Python number takes the precision of `like`, so that `x * 2.0` stays float32."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, int | float):
-        dtype = like.dtype if like is not None and like.dtype.kind == "f" else None
-        return wrap(backend.xp.full((), value, dtype))
+    if isinstance(value, (int, float)):
+        is_float = like is not None and (dtype := like.dtype).kind == "f"
+        return wrap(backend.scalar(value, dtype if is_float else None))
     return Tensor(value)
+
+
+def as_tensors(values: Sequence[Any]) -> Inputs:
+    like = None
+    for x in reversed(values):
+        like = x if isinstance(x, Tensor) else like
+    return tuple([None if x is None else as_tensor(x, like) for x in values])
 
 
 def frozen_index(key: Any) -> tuple[Any, ...]:
@@ -189,14 +200,20 @@ def no_grad() -> AbstractContextManager[None]:
 # ---- Declaring an op
 
 
-class Node(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Node:
     serial: int  # a node is always newer than the nodes of its inputs
     op: Op
-    inputs: list[Any]  # tensors, or None where an optional input was left out
-    versions: list[int]
-    settings: tuple[tuple[Any, ...], dict[str, Any]]
-    rules: Any  # the readable op's gradient rules, or a kernel's one backward function
-    kernel: Callable[..., Any] | None  # what ran in place of the readable op
+    inputs: Inputs
+    version: int  # the sum of the inputs' versions
+    settings: Settings | None
+    rules: Any  # the readable op's gradient rules, or what a kernel keeps for its backward pass
+    kernel: Any  # what ran in place of the readable op
+
+    def rerun(self, inputs: Sequence[Any]) -> Tensor:
+        """The same op with the same settings, on other inputs."""
+        settings, named = self.settings or ((), {})
+        return self.op(*inputs, *settings, **named)
 
 
 OPS: dict[str, Op] = {}  # tinynet's own ops, each of which the tests check
@@ -215,34 +232,35 @@ class Op:
         self.function, self.is_primitive, self.name = function, is_primitive, function.__name__
         code = function.__code__
         required = code.co_argcount - len(function.__defaults__ or ())
-        self.arity = code.co_posonlyargcount or required or None  # None: any number
+        self.arity = code.co_posonlyargcount or required or sys.maxsize  # or any number
         self.is_builtin = function.__module__.startswith("tinynet.")
         if self.is_builtin:
             OPS[self.name] = self
 
     def __call__(self, *args: Any, **named: Any) -> Tensor:
-        inputs, settings = list(args[: self.arity]), args[self.arity or len(args) :]
-        for i, x in enumerate(inputs):
-            if x is not None and not isinstance(x, Tensor):
-                inputs[i] = as_tensor(x, next((t for t in inputs if isinstance(t, Tensor)), None))
+        inputs, settings = args[: self.arity], args[self.arity :]
+        is_tracked, version = False, 0
+        for x in inputs:
+            if isinstance(x, Tensor):
+                is_tracked, version = is_tracked or x.requires_grad, version + x.version
+            elif x is not None:
+                inputs = as_tensors(inputs)
 
         kernel = backend.kernels.get(self.name) if self.is_builtin and mode.kernels else None
-        if kernel:
-            result = kernel(*[None if x is None else x.data for x in inputs], *settings, **named)
-            kernel = None if result is NotImplemented else kernel
-        if kernel:
+        if kernel and (result := kernel.forward(inputs, settings, named)):
             value, rules = result
         elif self.is_primitive:
-            value, *rules = self.function(*inputs, *settings, **named)
+            result = self.function(*inputs, *settings, **named)
+            value, rules, kernel = result[0], result[1:], None
             if value.base is not None and any(x.assignable for x in inputs):
                 value = value.copy()  # a view would change when its parameter does
         else:
             return self.function(*inputs, *settings, **named)  # its parts record themselves
 
         y = wrap(value)
-        if mode.recording and rules and any(x is not None and x.requires_grad for x in inputs):
-            versions = [0 if x is None else x.version for x in inputs]
-            y.node = Node(next(_serials), self, inputs, versions, (settings, named), rules, kernel)
+        if is_tracked and rules and mode.recording:
+            given = (settings, named) if settings or named else None
+            y.node = Node(next(_serials), self, inputs, version, given, rules, kernel)
             y.requires_grad = True
         if mode.watcher:
             mode.watcher.forward(self, inputs, y, kernel)
@@ -285,7 +303,7 @@ def backpropagate(
     newest_first = [(0, output)] if output.node and output not in stops else []
     while newest_first:
         y = heapq.heappop(newest_first)[1]  # its users are all newer, so its sum is complete
-        g = pending.pop(y)
+        g = boxed(pending.pop(y))
         yield y, g
         for x, share in input_gradients(y, g):
             if x in pending:
@@ -294,34 +312,46 @@ def backpropagate(
                 pending[x] = share
                 if x.node and x not in stops:
                     heapq.heappush(newest_first, (-x.node.serial, x))
-    yield from pending.items()
+    yield from zip(pending, map(boxed, pending.values()))
+
+
+def boxed(share: Any) -> Tensor:
+    """A kernel may give a single number's gradient bare, since those add up far faster."""
+    return share if isinstance(share, Tensor) else wrap(share)
 
 
 def input_gradients(y: Tensor, g: Tensor) -> list[tuple[Tensor, Tensor]]:
     """One step back: from the gradient of an op's result to those of its tracked inputs."""
-    assert y.node
-    _, op, inputs, versions, (settings, named), rules, kernel = y.node
-    if versions != [0 if x is None else x.version for x in inputs]:
-        raise RuntimeError(f"An input of {op.name} was updated after the forward pass. Rerun it.")
-    needs = [x is not None and x.requires_grad for x in inputs]
-    wanted = list(itertools.compress(inputs, needs))
+    node, version = y.node, 0
+    assert node
+    for x in node.inputs:
+        version += 0 if x is None else x.version
+    if version != node.version:
+        name = node.op.name
+        raise RuntimeError(f"An input of {name} was updated after the forward pass. Rerun it.")
 
-    # A kernel's gradients have no graph, and belong to the backend that ran it.
-    is_usable = kernel and not mode.recording and kernel is backend.kernels.get(op.name)
-    arrays = rules(g.data, needs) if is_usable else NotImplemented
-    if not kernel:
-        shares = [rule(g, y) for rule in itertools.compress(rules, needs)]
-        shares = [unbroadcast(as_tensor(share), x, op) for share, x in zip(shares, wanted)]
-    elif arrays is NotImplemented:  # so run the readable op, and differentiate that
-        with setting(recording=True, kernels=False):
-            twins = [identity(x) if need else x for x, need in zip(inputs, needs)]
-            again = op(*twins, *settings, **named)
-        shares = gradients(again, list(itertools.compress(twins, needs)), g, mode.recording)
+    if node.kernel:  # its gradients have no graph, and belong to the backend that ran it
+        is_usable = not mode.recording and node.kernel is backend.kernels.get(node.op.name)
+        shares = (is_usable and node.kernel.backward(node, y, g)) or through_readable_op(node, g)
     else:
-        shares = [wrap(array) for array in itertools.compress(arrays, needs)]
+        shares = [
+            (x, unbroadcast(as_tensor(rule(g, y)), x, node.op))
+            for x, rule in zip(node.inputs, node.rules)
+            if x.requires_grad
+        ]
     if mode.watcher:
-        mode.watcher.backward(y, g, shares)
-    return list(zip(wanted, shares, strict=True))
+        mode.watcher.backward(y, g, [boxed(share) for _, share in shares])
+    return shares
+
+
+def through_readable_op(node: Node, g: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Run the readable op on a kernel's inputs, and differentiate that."""
+    needs = [x is not None and x.requires_grad for x in node.inputs]
+    with setting(recording=True, kernels=False):
+        twins = [identity(x) if need else x for x, need in zip(node.inputs, needs)]
+        again = node.rerun(twins)
+    shares = gradients(again, list(itertools.compress(twins, needs)), g, mode.recording)
+    return list(zip(itertools.compress(node.inputs, needs), shares))
 
 
 def unbroadcast(g: Tensor, x: Tensor, op: Op) -> Tensor:

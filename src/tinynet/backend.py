@@ -19,7 +19,7 @@ KERNEL_PACKAGES = {"numpy": None, "numba": "tinynet.kernels.cpu", "cupy": "tinyn
 
 name = "numpy"
 xp: Any = np
-kernels: Mapping[str, Callable[..., Any]] = {}  # by the name of the op that each replaces
+kernels: Mapping[str, Any] = {}  # by the name of the op that each replaces
 
 
 class BackendError(RuntimeError):
@@ -121,6 +121,11 @@ def own_copy(data: Any) -> Array:
     return copy
 
 
+def scalar(value: float, dtype: Any) -> Array:
+    """A 0-d array. On a GPU it is filled by a kernel, which unlike a copy can be replayed."""
+    return np.array(value, dtype) if xp is np else xp.full((), value, dtype)
+
+
 def check_index(shape: tuple[int, ...], key: tuple[Any, ...]) -> None:
     """CuPy wraps an index that is out of range, so let NumPy try it first."""
     if not mode.stepping and any(map(on_device, key)):
@@ -134,7 +139,7 @@ def varying(compute: Callable[[], float], dtype: Any) -> Array:
     """
     if mode.replay:
         return mode.replay.slot(compute, dtype)
-    return xp.full((), compute(), dtype)
+    return scalar(compute(), dtype)
 
 
 def has_room_for(size: int) -> bool:

@@ -229,7 +229,7 @@ def check_alone(node: Node, tolerance: float) -> GradCheck:
         for x in node.inputs
     ]
     tracked = {f"input {i}": x for i, x in enumerate(inputs) if x is not None and x.requires_grad}
-    run = functools.partial(node.op, *inputs, *node.settings[0], **node.settings[1])
+    run = functools.partial(node.rerun, inputs)
     limits = dict.fromkeys(tracked, OF_AN_OP if node.op.is_builtin else OF_AN_INPUT)
     # A scale other than 1 exposes a rule that forgets to multiply by g.
     return compare(run, tracked, limits, tolerance, scale=2)

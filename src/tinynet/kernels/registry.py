@@ -2,49 +2,72 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import OPS
+from tinynet.autodiff import Inputs, Node, Tensor, wrap
 from tinynet.backend import mode
 
-Kernel = Callable[..., Any]
 Result = Any  # (value, backward), or NotImplemented
 FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Stands between the engine's tensors and a function of arrays.
+
+    That sees only float32 inputs, of which the biggest is within the given sizes. `smallest` spares
+    toy problems the compiler. It does not apply inside a model's steps, where the model has judged
+    the problem as a whole.
+    """
+
+    module: str
+    name: str
+    smallest: int
+    largest: int
+
+    @functools.cached_property
+    def function(self) -> Callable[..., Any]:
+        return getattr(import_module(self.module), self.name)
+
+    def suits(self, arrays: list[Any]) -> bool:
+        biggest = 0
+        for x in arrays:
+            if x is not None:
+                if x.dtype != FLOAT32 or not (size := x.size):
+                    return False
+                biggest = size if size > biggest else biggest
+        return biggest <= self.largest and (biggest >= self.smallest or mode.stepping)
+
+    def forward(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """An op's value and what `backward` will find in the node's rules; None to decline."""
+        arrays = [None if x is None else x.data for x in inputs]
+        result = self.function(*arrays, *settings, **named) if self.suits(arrays) else None
+        return None if result is NotImplemented else result
+
+    def backward(self, node: Node, y: Tensor, g: Tensor) -> Any:
+        """Each tracked input with its gradient; None to decline."""
+        needs = [x is not None and x.requires_grad for x in node.inputs]
+        arrays = node.rules(g.data, needs)
+        if arrays is NotImplemented:
+            return None
+        return [(x, wrap(array)) for x, array, need in zip(node.inputs, arrays, needs) if need]
+
+    def __call__(self, *args: Any) -> Any:
+        """A routine's result, or NotImplemented."""
+        if self.name == "update" and not self.suits([x for group in args[1] for x in group]):
+            return NotImplemented
+        return self.function(*args)
 
 
 def register(
     package: str, names_by_module: Mapping[str, str], smallest: int, largest: int
 ) -> dict[str, Kernel]:
-    """An op's kernel sees only float32 inputs, of which the biggest is within the given sizes.
-
-    `smallest` spares toy problems the compiler. It does not apply inside a model's steps, where the
-    model has judged the problem as a whole.
-    """
-
-    def guarded(module: str, name: str) -> Kernel:
-        kernel = functools.cache(lambda: getattr(import_module(f"{package}.{module}"), name))
-        is_op, arity = name in OPS, OPS[name].arity if name in OPS else 0
-
-        def run(*args: Any, **named: Any) -> Result:
-            if is_op or name == "update":
-                biggest = 0
-                for x in args[:arity] if is_op else [x for group in args[1] for x in group]:
-                    if x is not None:
-                        if x.dtype != FLOAT32 or not x.size:
-                            return NotImplemented
-                        biggest = max(biggest, x.size)
-                if biggest > largest or (biggest < smallest and not mode.stepping):
-                    return NotImplemented
-            return kernel()(*args, **named)
-
-        run.__module__, run.__name__ = f"{package}.{module}", name
-        return run
-
     return {
-        name: guarded(module, name)
+        name: Kernel(f"{package}.{module}", name, smallest, largest)
         for module, names in names_by_module.items()
         for name in names.split()
     }

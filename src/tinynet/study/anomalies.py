@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend
-from tinynet.autodiff import Op, Tensor, input_gradients
+from tinynet.autodiff import Inputs, Op, Tensor, input_gradients
 from tinynet.backend import Array, setting
 
 
@@ -25,7 +25,7 @@ def detect_anomaly() -> Iterator[None]:
 class Detector:
     """A watcher. It notes on each result the user's line, for the backward pass to name."""
 
-    def forward(self, op: Op, inputs: list[Any], y: Tensor, kernel: Any) -> None:
+    def forward(self, op: Op, inputs: Inputs, y: Tensor, kernel: Any) -> None:
         vars(y)["line"] = users_line()
         if not (fault := fault_in(y.data)) or is_in_gradient_rule():
             return
@@ -35,9 +35,8 @@ class Detector:
             vars(y)["is_deliberate"] = True
             return
         if kernel and y.node:  # the readable op will say which of its parts it was
-            settings, named = y.node.settings
             with setting(kernels=False):
-                op(*inputs, *settings, **named)
+                y.node.rerun(inputs)
         verb = "was given" if any(fault_in(x.data) for x in given) else "produced"
         raise anomaly(f"{op.name} {verb} {fault} in the forward pass", y, given)
 

@@ -5,14 +5,13 @@ import inspect
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tinynet import backend
-from tinynet.autodiff import Op, Tensor, gradients
+from tinynet.autodiff import Inputs, Op, Tensor, gradients
 from tinynet.backend import mode, setting
 from tinynet.tables import aligned
 
@@ -88,7 +87,7 @@ class Tracer:
         self.phase = "forward"
         self.last: float | None = None
 
-    def forward(self, op: Op, inputs: list[Any], y: Tensor, kernel: Any) -> None:
+    def forward(self, op: Op, inputs: Inputs, y: Tensor, kernel: Any) -> None:
         def describe(event: Event) -> None:
             given = [x for x in inputs if x is not None]
             event.layer, event.shapes = self.layer_of(given), arrow(given, [y])
@@ -139,7 +138,7 @@ class Tracer:
         seconds += time.perf_counter() - self.last if self.last else 0
         event = Event(self.phase, function.__name__, "", "", seconds, 0, bool(kernel), "")
         if self.is_described:
-            event.source = source_of(kernel or function)
+            event.source = source_of(kernel.function if kernel else function)
             with setting(watcher=None, stepping=False):
                 describe(event)
         self.unrecorded.append(event)
@@ -163,8 +162,7 @@ def arrow(*sides: Sequence[Tensor]) -> str:
 
 def source_of(function: Any) -> str:
     """The file and line, from the package's folder for tinynet's own code."""
-    if is_ours := function.__module__.startswith("tinynet."):  # a kernel's guard bears its name
-        function = getattr(import_module(function.__module__), function.__name__, function)
+    is_ours = function.__module__.startswith("tinynet.")
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return function.__module__
@@ -175,7 +173,7 @@ def source_of(function: Any) -> str:
     return f"{file}:{code.co_firstlineno}"
 
 
-def arithmetic_of(op: Op, inputs: list[Any], y: Tensor) -> int:
+def arithmetic_of(op: Op, inputs: Inputs, y: Tensor) -> int:
     """A multiplication and an addition for each term of a product; else one for each element."""
     if op.name == "matrix_product":
         return 2 * y.size * inputs[0].shape[-1]
@@ -188,7 +186,7 @@ class Counter:
 
     total = 0
 
-    def forward(self, op: Op, inputs: list[Any], y: Tensor, kernel: Any) -> None:
+    def forward(self, op: Op, inputs: Inputs, y: Tensor, kernel: Any) -> None:
         self.total += arithmetic_of(op, inputs, y)
 
     def backward(self, *op: Any) -> None: ...
@@ -203,7 +201,7 @@ def readable_cost(y: Tensor) -> tuple[int, int]:
     if "cost" not in vars(y):
         twins = [None if x is None else Tensor(x, x.requires_grad) for x in node.inputs]
         with setting(recording=True, kernels=False, watcher=(counter := Counter())):
-            again = node.op(*twins, *node.settings[0], **node.settings[1])
+            again = node.rerun(twins)
             forward = counter.total
             gradients(again, [x for x in twins if x is not None and x.requires_grad], again)
         vars(y)["cost"] = forward, counter.total - forward

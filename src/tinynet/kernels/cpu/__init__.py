@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.kernels.registry import Kernel, register
+from tinynet.kernels.cpu.numbers import NAMES, NumberKernel
+from tinynet.kernels.registry import register
 
 KERNELS = {
     "activation": "relu sigmoid tanh normalized_exp",
@@ -33,5 +34,6 @@ KERNELS = {
 
 
 @functools.cache
-def load() -> tuple[Any, dict[str, Kernel]]:
-    return np, register(__name__, KERNELS, smallest=1024, largest=sys.maxsize)
+def load() -> tuple[Any, dict[str, Any]]:
+    kernels = register(__name__, KERNELS, smallest=1024, largest=sys.maxsize)
+    return np, kernels | {name: NumberKernel(name, kernels.get(name)) for name in NAMES.split()}
