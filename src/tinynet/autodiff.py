@@ -202,7 +202,7 @@ def no_grad() -> AbstractContextManager[None]:
 
 @dataclass(slots=True, eq=False)
 class Node:
-    serial: int  # a node is always newer than the nodes of its inputs
+    serial: float  # a node is always newer than the nodes of its inputs
     op: Op
     inputs: Inputs
     version: int  # the sum of the inputs' versions
@@ -217,7 +217,7 @@ class Node:
 
 
 OPS: dict[str, Op] = {}  # tinynet's own ops, each of which the tests check
-_serials = itertools.count()
+serials = itertools.count()
 
 
 class Op:
@@ -260,7 +260,7 @@ class Op:
         y = wrap(value)
         if is_tracked and rules and mode.recording:
             given = (settings, named) if settings or named else None
-            y.node = Node(next(_serials), self, inputs, version, given, rules, kernel)
+            y.node = Node(next(serials), self, inputs, version, given, rules, kernel)
             y.requires_grad = True
         if mode.watcher:
             mode.watcher.forward(self, inputs, y, kernel)
@@ -300,7 +300,7 @@ def backpropagate(
 
     stops = set(stop_at)
     pending = {output: seed}  # the sum, so far, of what each tensor's users sent back
-    newest_first = [(0, output)] if output.node and output not in stops else []
+    newest_first = [(0.0, output)] if output.node and output not in stops else []
     while newest_first:
         y = heapq.heappop(newest_first)[1]  # its users are all newer, so its sum is complete
         g = boxed(pending.pop(y))

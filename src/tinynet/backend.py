@@ -4,9 +4,10 @@ Ops call NumPy functions, which hand CuPy arrays on to CuPy. Only making an arra
 needs `backend.xp`, the array module in use.
 """
 
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, cast
@@ -140,6 +141,12 @@ def varying(compute: Callable[[], float], dtype: Any) -> Array:
     if mode.replay:
         return mode.replay.slot(compute, dtype)
     return scalar(compute(), dtype)
+
+
+def wants_kernels(weights: Iterable[Any], rows: int) -> bool:
+    """Compiling the CPU's kernels would take longer than all of a toy problem."""
+    is_small = all(total <= 10_000 for total in itertools.accumulate(w.size for w in weights))
+    return mode.kernels and not (xp is np and rows <= 2000 and is_small)
 
 
 def has_room_for(size: int) -> bool:

@@ -26,7 +26,14 @@ def ties(*shape):
 
 
 KERNEL_CASES = {
-    "add": [Case(ops.add, (37, 41), (37, 41)), Case(ops.add, (), ()), Case(ops.add, (3, 5), (5,))],
+    "add": [
+        Case(ops.add, (37, 41), (37, 41)),
+        Case(ops.add, (), ()),
+        Case(ops.add, (3, 5), (5,)),
+        Case(ops.add, (9, 1001, 7), (7,)),
+        Case(ops.add, (70, 3, 37), (3, 37)),
+        Case(ops.add, (5,), (3, 5)),
+    ],
     "join": [
         Case(lambda a, b: ops.concatenate([a, b, a], -1), (9, 7, 19), (9, 7, 3)),
         Case(lambda a, b: ops.concatenate([a, b]), (2, 50), (301, 50)),

@@ -294,7 +294,9 @@ def as_input(inputs: Any) -> Any:
         return inputs
     if is_nest(inputs):
         return nests.apply(as_input, inputs)
-    return cast(Tensor(inputs), np.float32)
+    x = Tensor(inputs)
+    x.assignable = False  # nobody else has this copy
+    return x if x.dtype == np.float32 else cast(x, np.float32)
 
 
 def is_nest(inputs: Any) -> bool:

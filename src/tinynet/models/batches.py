@@ -47,8 +47,8 @@ class Batches:
         self._order = self._place(np.arange(self.rows))
         self._taken = 0
 
-    def restart(self, order: np.ndarray | None = None) -> None:
-        self._taken = 0
+    def restart(self, order: np.ndarray | None = None, start: int = 0) -> None:
+        self._taken = start
         if order is not None:
             self._order[...] = self._place(order)
 

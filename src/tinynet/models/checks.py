@@ -9,13 +9,12 @@ import numpy as np
 
 from tinynet import nests
 from tinynet.autodiff import Shape, Tensor
-from tinynet.backend import setting
+from tinynet.backend import setting, wants_kernels
 from tinynet.layers.layer import is_nest
 from tinynet.models.batches import as_rows
 from tinynet.models.graph import in_order, names_of
 from tinynet.models.network import Network
 from tinynet.models.objective import Objective, per_example
-from tinynet.models.training import wants_kernels
 from tinynet.utils import Scaled
 
 PIECE = 1 << 20  # values looked at at once
@@ -57,7 +56,7 @@ def inputs(model: Network, x: Any) -> Any:
     if any(getattr(layer, "checks_values", False) for layer in model.walk()):
         arrays = nests.flatten(x)
         rows = sorted({row for array in arrays for row in doubtful_rows(array.values, True)})
-        with outside_steps(kernels=model.built and wants_kernels(model, len(arrays[0]))):
+        with outside_steps(kernels=model.built and wants_kernels(model.weights, len(arrays[0]))):
             model(nests.apply(lambda array: np.asarray(array[rows]), x), training=False)
     return x
 

@@ -14,10 +14,10 @@ from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
 from tinynet.models import checks
 from tinynet.models.batches import Batches
 from tinynet.models.network import Network
+from tinynet.models.prediction import call_on_one, is_one_example, predict
 from tinynet.models.progress import Progress, progress_for
 from tinynet.models.tracing import wired_twin
-from tinynet.models.training import Loop, refuse_broken_weights, stepping
-from tinynet.ops.stepping import predict_into
+from tinynet.models.training import Loop, refuse_broken_weights
 
 
 class Model(Network):
@@ -30,6 +30,11 @@ class Model(Network):
         self.shuffle_seed = seeds.next_seed()
         self.stop_training = False
         self.metrics_names: list[str] = []
+
+    def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
+        if self.graph and not args and is_one_example(inputs, **named):
+            return call_on_one(self, inputs)
+        return super().__call__(inputs, *args, **named)
 
     @property
     def compiled(self) -> bool:
@@ -140,22 +145,7 @@ class Model(Network):
     ) -> Any:
         """The outputs for all of `x`, computed a batch at a time."""
         refuse_unsupported("predict", **others)
-        batches = Batches(x := checks.inputs(self, x), batch_size)
-        outputs = nests.apply(
-            lambda y: np.empty((batches.rows, *y.shape[1:]), np.float32), self.outputs_for(x)
-        )
-        network = self.network_for(batches, training=False)
-        with (
-            Progress("Prediction", batches.count, verbose) as progress,
-            stepping(self, batches, training=False),
-        ):
-            for start in range(0, batches.rows, batches.batch_size):
-                size = min(batches.batch_size, batches.rows - start)
-                rows = [whole[start : start + size] for whole in nests.flatten(outputs)]
-                predict_into(rows, network, batches.take(size))
-                if progress.advance(1):
-                    progress.show({})
-        return outputs
+        return predict(self, x, batch_size, verbose)
 
     def train_on_batch(
         self,

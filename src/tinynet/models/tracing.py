@@ -99,7 +99,8 @@ class Lifted:
 def is_pure(model: Layer) -> bool:
     """Whether `call` changes nothing, and names only the model's layers and settings, and ops."""
     kind = type(model)
-    if not inspect.isfunction(call := kind.call) or kind.__call__ is not Layer.__call__:
+    has_own_call = not kind.__call__.__module__.startswith("tinynet.")
+    if not inspect.isfunction(call := kind.call) or has_own_call:
         return False
     code = call.__code__
     if code.co_freevars or any(map(inspect.iscode, code.co_consts)) or model.activity_regularizer:

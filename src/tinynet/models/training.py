@@ -1,6 +1,5 @@
 """The training loop: a step, and a pass of steps over the data."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -101,15 +100,10 @@ class Step(NamedTuple):
         self.loop.step(self.size)
 
 
-def wants_kernels(model: Layer, rows: int) -> bool:
-    """Compiling the CPU's kernels would take longer than all of a toy problem."""
-    return backend.mode.kernels and not (backend.xp is np and rows <= 2000 and is_small(model))
-
-
 @contextmanager
 def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
     """The conditions under which steps run."""
-    kernels = wants_kernels(model, batches.rows)
+    kernels = backend.wants_kernels(model.weights, batches.rows)
     try:
         with (
             backend.setting(recording=training, stepping=True, kernels=kernels),
@@ -120,11 +114,6 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
         raise MemoryError(
             f"Out of memory with a batch size of {batches.batch_size}. Try a smaller batch_size."
         ) from error
-
-
-def is_small(model: Layer) -> bool:
-    sizes = (weight.size for layer in model.walk() for weight in layer.own_weights)
-    return all(total <= 10_000 for total in itertools.accumulate(sizes))
 
 
 def refuse_broken_weights(model: Layer, title: str) -> None:

@@ -1,11 +1,10 @@
 """What a training step does around the network: fetch a batch, keep score, go again."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from tinynet import backend, nests
+from tinynet import backend
 from tinynet.backend import Array
 from tinynet.ops.routine import routine
 
@@ -28,12 +27,6 @@ def tally(scores: Sequence[Array], totals: Array, steps: Array, halted: Array) -
     for i, score in enumerate(scores):
         totals[i] += score.sum(dtype=np.float64)
     halted[...] = np.where((halted == 0) & ~np.isfinite(totals[0]), steps, halted)
-
-
-@routine
-def predict_into(targets: Sequence[np.ndarray], model: Callable[..., Any], x: Any) -> None:
-    for target, output in zip(targets, nests.flatten(model(x, training=False))):
-        target[...] = backend.to_host(output.data)
 
 
 @routine

@@ -192,6 +192,20 @@ def gate_and_sum(
     add_column_sums(own_sums, (gated if is_relu else g) + at, n, end - first, n)
 
 
+def gated_sums(g: np.ndarray, width: int, y: np.ndarray | None = None, scale: float = 1.0) -> Any:
+    """`g` taken back through any ReLU that gave `y`, and the sum of that over its rows."""
+    rows, is_relu, total = g.size // width, y is not None, empty(width)
+    tasks = task_count(g.size, most=min(rows, max(THREADS, rows // 1024)))
+    gated, sums = (
+        empty(g.shape) if is_relu else NOTHING,
+        empty(tasks * width) if tasks > 1 else total,
+    )
+    gate_and_sum(tasks, gated, sums, g, y if is_relu else NOTHING, rows, width, is_relu, scale)
+    if tasks > 1:
+        add_up(1, total, sums, tasks, width, NO_FLOOR, NO_DROPOUT)
+    return gated if is_relu else g, total
+
+
 def dense_block(
     x: np.ndarray,
     kernel: np.ndarray,
@@ -208,16 +222,9 @@ def dense_block(
     y = multiply((*x.shape[:-1], units), x, kernel, inputs, extras=(*extras, *dropping))
 
     def backward(g: np.ndarray, needs: list[bool]) -> list[Any]:
-        gated, d_bias = empty(y.shape) if is_relu else g, empty(units)
+        gated, d_bias = g, None
         if is_relu or bias is not None:
-            tasks = task_count(y.size, most=min(rows, THREADS))
-            sums, target = (
-                empty(tasks * units) if tasks > 1 else d_bias,
-                gated if is_relu else NOTHING,
-            )
-            gate_and_sum(tasks, target, sums, g, y, rows, units, is_relu, dropping[-1])
-            if tasks > 1:
-                add_up(1, d_bias, sums, tasks, units, NO_FLOOR, NO_DROPOUT)
+            gated, d_bias = gated_sums(g, units, y if is_relu else None, dropping[-1])
         return [
             multiply(x.shape, gated, kernel, units, (False, True)) if needs[0] else None,
             multiply(kernel.shape, x, gated, rows, (True, False)) if needs[1] else None,

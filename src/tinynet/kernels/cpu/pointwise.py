@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinynet.kernels.cpu.copying import copy
+from tinynet.kernels.cpu.dense import gated_sums
 from tinynet.kernels.cpu.jit import LANES
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.pointers import AHEAD, claim
@@ -40,10 +41,27 @@ def combine(kind: int, a: np.ndarray, b: np.ndarray, scale: float = 1, offset: f
     return y
 
 
+@parallel
+def add_to_rows(job: Job, y: Pointer, x: Pointer, row: Pointer, rows: int, width: int) -> None:
+    first, end = share(job, rows, 1)
+    for at in range(first * width, end * width, width):
+        for j in range(0, width, LANES):
+            count = width - j
+            store(y + (at + j), count, load(x + (at + j), count) + load(row + j, count))
+
+
 def add(a: np.ndarray, b: np.ndarray) -> Result:
-    if a.shape != b.shape:
+    if a.shape == b.shape:
+        return combine(SUM, a, b), lambda g, needs: [g, g]
+    if not b.ndim or a.shape[-b.ndim :] != b.shape:  # else `b` is a bias
         return NotImplemented
-    return combine(SUM, a, b), lambda g, needs: [g, g]
+    y, rows = empty(a.shape), a.size // b.size
+    add_to_rows(task_count(a.size // 2 + 2 * rows, rows), y, a, b, rows, b.size)
+
+    def backward(g: np.ndarray, needs: list[bool]) -> list[Any]:
+        return [g, gated_sums(g, b.size)[1].reshape(b.shape) if needs[1] else None]
+
+    return y, backward
 
 
 def rescale(x: np.ndarray, scale: float, offset: float) -> Result:

@@ -1,4 +1,4 @@
-"""Fetching a batch and keeping score."""
+"""Fetching a batch, and keeping its scores or its predictions."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from tinynet import nests
 from tinynet.kernels.cpu.jit import LANES
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.pointers import claim, prefetch
 from tinynet.kernels.cpu.product import Pointer
+from tinynet.kernels.cpu.recording import recording_of
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
+
+FIRST_ROW = np.zeros((), np.int64)
 
 
 @parallel
@@ -36,18 +40,44 @@ def take_rows(
             target[j] = np.float32(row[j]) / divisor
 
 
+def can_take(x: np.ndarray) -> bool:
+    return x.flags.c_contiguous and x.dtype.isnative and x.dtype.char in "BHILhilqfd"
+
+
+def take_into(batch: np.ndarray, x: np.ndarray, divisor: float, order: Any, start: Any) -> None:
+    rows = len(batch)
+    tasks = task_count(batch.size // 2, most=rows)
+    take_rows(tasks, batch, x, np.float32(divisor), order, start, rows, batch.size // rows)
+
+
 def take_batch(
     sources: Sequence[np.ndarray], divisors: Sequence[float], order: Any, start: Any, size: int
 ) -> Any:
-    if not all(
-        x.flags.c_contiguous and x.dtype.isnative and x.dtype.char in "BHILhilqfd" for x in sources
-    ):
+    if not all(map(can_take, sources)):
         return NotImplemented
     batches = [empty((size, *x.shape[1:])) for x in sources]
     for batch, x, divisor in zip(batches, sources, divisors):
-        tasks = task_count(batch.size // 2, most=size)
-        take_rows(tasks, batch, x, np.float32(divisor), order, start, size, batch.size // size)
+        take_into(batch, x, divisor, order, start)
     return batches
+
+
+def predict_rows(targets: list[np.ndarray], model: Any, batches: Any, rows: slice) -> Any:
+    if isinstance(batches.sources, list | tuple | dict):
+        return NotImplemented
+    x, divisor = batches.sources.values[rows], batches.sources.divisor
+
+    def fill(batch: np.ndarray) -> None:
+        if can_take(x):
+            take_into(batch, x, divisor, np.arange(len(x)), FIRST_ROW)
+        else:
+            batch[...] = x.astype(np.float32) / np.float32(divisor)
+
+    def read(outputs: Any) -> None:
+        for target, output in zip(targets, nests.flatten(outputs)):
+            target[rows] = output.data
+
+    recording = recording_of(model, x.shape)
+    return recording.run(model, fill, read) if recording else NotImplemented
 
 
 @parallel
