@@ -22,18 +22,20 @@ def main(name: str) -> None:
         run(compiled, *args)
         names.setdefault(int(team.board[0]), compiled.py_func.__qualname__.rsplit("_", 2)[0])
 
-    def one_launch_at_a_time(tape):
-        for compute, slot in tape.slots:
-            slot[()] = compute()
-        at = 0
-        while at < len(tape.tape):
-            launch = tape.tape[at : at + 2 + tape.tape[at + 1]]
-            began = time.perf_counter()
-            run(replay.play, 2, launch)
-            seconds[id(tape), at, int(launch[0]), launch[2]].append(time.perf_counter() - began)
-            at += len(launch)
+    def one_launch_at_a_time(compiled, tasks, tape, slots, values):
+        for row in values:
+            at = 0
+            while at < len(tape):
+                launch = tape[at : at + 2 + tape[at + 1]]
+                began = time.perf_counter()
+                run(compiled, tasks, launch, slots, row[None])
+                seconds[id(tape), at, int(launch[0]), launch[2]].append(time.perf_counter() - began)
+                at += len(launch)
 
-    team.run, replay.Tape.__call__ = noting_names, one_launch_at_a_time
+    def either(compiled, *args):
+        (one_launch_at_a_time if compiled is replay.play else noting_names)(compiled, *args)
+
+    team.run = either
     model.fit(workload.x, workload.y, workload.batch_size, epochs=2, verbose=2)
     usual = {
         key: np.median(each[len(each) // 2 :]) for key, each in seconds.items() if len(each) > 2

@@ -25,15 +25,13 @@ from tinynet.kernels.cpu.jit import LANES, inner
 from tinynet.kernels.cpu.memory import NOTHING, empty
 from tinynet.kernels.cpu.pointers import on_stack
 from tinynet.kernels.cpu.pool import Pooling, unpool_images
-from tinynet.kernels.cpu.product import (
-    NO_FLOOR,
-    Finish,
-    Matrix,
-    Pointer,
-    Rows,
+from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.sparse import (
+    Coming,
+    Marked,
     dense_cycles,
     mark_nonzeros,
-    product,
+    mark_nonzeros_across,
     sparse_cycles,
     sparse_product,
 )
@@ -42,7 +40,7 @@ from tinynet.kernels.cpu.winograd_backward import banded_gradients, plan_bands
 
 CHUNK = 192  # positions at a time
 FILTER_CHUNK = 64
-TURNED_SIZE, MARKS_SIZE = CHUNK * FILTER_CHUNK, CHUNK
+MARKS_SIZE = CHUNK
 SAMPLE = 1024  # elements of the gradient that decide between the dense and the sparse products
 
 
@@ -52,7 +50,6 @@ class Scatter(NamedTuple):
     origins: Pointer
     dz_rows: Pointer
     patch_rows: Pointer  # i * patch
-    chunk_rows: Pointer  # i * CHUNK
     steps: Pointer  # i
 
 
@@ -62,7 +59,7 @@ def plan_scatter(geometry: Geometry) -> Scatter:
     numbers = np.arange(len(plan.origins)).reshape(plan.group, *geometry.positions)
     order = np.concatenate([each.ravel(order="F") for each in numbers])
     dz_rows = order * geometry.filters
-    return Scatter(plan.origins[order], dz_rows, steps * plan.patch, steps * CHUNK, steps)
+    return Scatter(plan.origins[order], dz_rows, steps * plan.patch, steps)
 
 
 @inner
@@ -85,7 +82,7 @@ def add_kernel_gradient(
 ) -> None:
     """The sparse product gives dw transposed, as (filters, patch)."""
     adding = Finish(True, False, dw, NO_FLOOR)
-    turned, marks = on_stack(TURNED_SIZE, np.float32), on_stack(MARKS_SIZE, np.int64)
+    marks = on_stack(MARKS_SIZE, np.int64)
     chunk = CHUNK if is_sparse else max(CHUNK, 32 * CHUNK // plan.filters)
     for p in range(0, rows, chunk):
         depth, origins = min(chunk, rows - p), plan.origins + p
@@ -96,12 +93,13 @@ def add_kernel_gradient(
             continue
         for f in range(0, plan.filters, FILTER_CHUNK):
             filters = min(FILTER_CHUNK, plan.filters - f)
-            transpose(turned, CHUNK, dz + (p * plan.filters + f), plan.filters, depth, filters)
-            by_filter = Rows(turned, scatter.chunk_rows)
-            mark_nonzeros(marks, by_filter, filters, depth)
+            mark_nonzeros_across(marks, Rows(dz + f, plan.filter_rows + p), filters, depth)
+            by_filter = Marked(dz + (p * plan.filters + f), scatter.steps, plan.filters, marks)
             for k in range(0, plan.patch, plan.run):
                 sums, runs = Rows(dw + k, scatter.patch_rows + f), Rows(x + plan.taps[k], origins)
-                sparse_product(sums, by_filter, marks, runs, filters, plan.run, depth, adding)
+                sparse_product(
+                    sums, by_filter, runs, filters, plan.run, depth, adding, Coming(0, x, 0)
+                )
 
 
 @inner
@@ -122,7 +120,10 @@ def add_input_gradient(
                 runs = Rows(dx + plan.taps[k], scatter.origins + p)
                 weights = Rows(w + k, scatter.patch_rows + f)
                 if is_sparse:
-                    sparse_product(runs, slopes, marks, weights, count, plan.run, depth, adding)
+                    sparse = Marked(slopes.data, slopes.rows, 1, marks)
+                    sparse_product(
+                        runs, sparse, weights, count, plan.run, depth, adding, Coming(0, w, 0)
+                    )
                 else:
                     dense = Matrix(slopes.data, slopes.rows, scatter.steps)
                     product(runs, dense, weights, count, plan.run, depth, adding)

@@ -12,15 +12,13 @@ from tinynet.kernels.cpu.copying import add_column_sums, copy, fill, fill_offset
 from tinynet.kernels.cpu.dropout import drop, dropout_settings, undo_relu
 from tinynet.kernels.cpu.jit import LANES, inner
 from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.pointers import AHEAD, claim, on_stack
-from tinynet.kernels.cpu.product import (
-    NO_FLOOR,
-    Finish,
-    Matrix,
-    Pointer,
-    Rows,
+from tinynet.kernels.cpu.pointers import clear, on_stack
+from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.sparse import (
+    Coming,
+    Marked,
     mark_nonzeros,
-    product,
+    mark_nonzeros_across,
     sparse_is_faster,
     sparse_product,
 )
@@ -28,10 +26,11 @@ from tinynet.kernels.cpu.team import THREADS, Job, flat, parallel, share, task_c
 from tinynet.kernels.cpu.vectors import at_least, load, store
 from tinynet.kernels.registry import Result
 
-ROWS, COLUMNS = 128, 128  # of `c` at a time
+ROWS, COLUMNS = 256, 128  # of `c` at a time
 PANEL = 8192  # floats of `b` at a time, which fit the first-level cache
 DEEPEST = 256
-A_AREA, MARKS = ROWS * DEEPEST, ROWS * DEEPEST // 64
+CACHED = 1 << 18  # floats in a second-level cache
+MARKS = ROWS * DEEPEST // 64
 BY_ROWS, BY_COLUMNS, BY_DEPTH = range(3)
 
 
@@ -63,6 +62,13 @@ def block_of(
     return Rows(spare.data, fill_offsets(spare.rows, rows, packed))
 
 
+@inner
+def mark(marks: Pointer, a: Matrix, is_transposed: bool, m: int, depth: int) -> int:
+    if is_transposed:
+        return mark_nonzeros_across(marks, Rows(a.data, a.columns), m, depth)
+    return mark_nonzeros(marks, Rows(a.data, a.rows), m, depth)
+
+
 @parallel
 def multiply_blocks(
     job: Job, c: Pointer, a: Pointer, b: Pointer, shape: Shape, finish: Finish, dropping: Any
@@ -73,26 +79,31 @@ def multiply_blocks(
     first_column, end_column = share(job, n, LANES) if split == BY_COLUMNS else (0, n)
     first_k, end_k = share(job, depth, 8) if split == BY_DEPTH else (0, depth)
     c = c + job.task * m * n if split == BY_DEPTH else c
-    a_pitch, b_pitch = m if a_is_transposed else depth, depth if b_is_transposed else n
-    width = min(COLUMNS, end_column - first_column)
+    a_down, a_across = (1, m) if a_is_transposed else (depth, 1)
+    b_pitch, width = depth if b_is_transposed else n, min(COLUMNS, end_column - first_column)
     deepest = DEEPEST if width <= 32 else DEEPEST // 2 if width <= 64 else DEEPEST // 4
     # Rows far apart share a few cache sets, so a block that is used often is worth copying.
     copies_b = n > width and end_row - first_row >= 24
+    # A copy streams its block in. Without one, a large operand has to be asked for in advance.
+    is_forward = not (a_is_transposed or b_is_transposed)
+    looks_ahead = is_forward and n == width and (m + n) * depth > CACHED
 
-    a_spare = Rows(on_stack(A_AREA, np.float32), on_stack(ROWS, np.intp))
+    a_rows = fill_offsets(on_stack(ROWS, np.intp), min(m, ROWS), a_down)
+    a_columns = fill_offsets(on_stack(DEEPEST, np.intp), min(depth, deepest), a_across)
     b_spare = Rows(on_stack(PANEL, np.float32), on_stack(DEEPEST, np.intp))
     c_rows = fill_offsets(on_stack(ROWS, np.intp), min(m, ROWS), n)
-    steps = fill_offsets(on_stack(DEEPEST, np.intp), min(depth, deepest), 1)
     marks = on_stack(MARKS, np.int64)
 
     for top in range(first_row, end_row, ROWS):
         rows = min(ROWS, end_row - top)
         for k in range(first_k, end_k, deepest):
             deep = min(deepest, end_k - k)
-            a_block = block_of(a, a_pitch, a_is_transposed, (top, k, rows, deep), k < 0, a_spare)
+            a_block = Matrix(a + (top * a_down + k * a_across), a_rows, a_columns)
             is_sparse = (width > LANES and deep >= 8) and sparse_is_faster(
-                mark_nonzeros(marks, a_block, rows, deep), rows, width, deep
+                mark(marks, a_block, a_is_transposed, rows, deep), rows, width, deep
             )
+            more = min(deepest, end_k - k - deep) if looks_ahead else 0
+            coming = Coming(more, b + (k + deep) * n, -(-more * n // (16 * rows)) * 16)
             floor = finish.floor if k + deep == end_k else NO_FLOOR
             for left in range(first_column, end_column, COLUMNS):
                 columns = min(COLUMNS, end_column - left)
@@ -100,10 +111,10 @@ def multiply_blocks(
                 b_block = block_of(b, b_pitch, b_is_transposed, span, copies_b, b_spare)
                 step = Finish(k > first_k, finish.add_bias and k == 0, finish.bias + left, floor)
                 if is_sparse:
-                    sparse_product(c_block, a_block, marks, b_block, rows, columns, deep, step)
+                    marked = Marked(a_block.data, a_rows, a_across, marks)
+                    sparse_product(c_block, marked, b_block, rows, columns, deep, step, coming)
                 else:
-                    a_matrix = Matrix(a_block.data, a_block.rows, steps)
-                    product(c_block, a_matrix, b_block, rows, columns, deep, step)
+                    product(c_block, a_block, b_block, rows, columns, deep, step)
         if dropping[1]:
             for at in range(top * n + first_column, (top + rows) * n, n):
                 drop(c + at, c + at, at, end_column - first_column, *dropping)
@@ -161,8 +172,8 @@ def add_up(
     job: Job, total: Pointer, parts: Pointer, count: int, size: int, floor: float, dropping: Any
 ) -> None:
     first, end = share(job, size, LANES)
+    clear(total + first, end - first)
     for i in range(first, end, LANES):
-        claim(total + min(i + AHEAD, end - 1))
         value = load(parts + i, end - i)
         for part in range(1, count):
             value += load(parts + (part * size + i), end - i)
@@ -187,6 +198,7 @@ def gate_and_sum(
     first, end = share(job, m, 1)
     at, own_sums = first * n, sums + job.task * n
     if is_relu:
+        clear(gated + at, (end - first) * n)
         undo_relu(gated + at, g + at, y + at, (end - first) * n, scale)
     fill(own_sums, n, 0.0)
     add_column_sums(own_sums, (gated if is_relu else g) + at, n, end - first, n)

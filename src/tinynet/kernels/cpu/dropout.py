@@ -8,7 +8,6 @@ from numba.extending import register_jitable
 from tinynet import seeds
 from tinynet.kernels.cpu.jit import LANES, OPTIONS, inner
 from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointers import AHEAD, claim
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, flat, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import lane_numbers, load, store, where
@@ -42,7 +41,6 @@ def drop(
 def undo_relu(target: Pointer, g: Pointer, y: Pointer, count: int, scale: float) -> None:
     """The gradient through ReLU and dropout together: `y` is positive where both let it pass."""
     for i in range(0, count, LANES):
-        claim(target + min(i + AHEAD, count - 1))
         passed = load(y + i, count - i) > 0
         store(target + i, count - i, where(passed, load(g + i, count - i) * scale, 0))
 

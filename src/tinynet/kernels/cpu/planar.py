@@ -14,7 +14,8 @@ import numpy as np
 from tinynet.kernels.cpu.conv_plan import Geometry, Padding, crop, padding_of, plan_conv
 from tinynet.kernels.cpu.copying import fill
 from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.product import Finish, Matrix, Pointer, Rows, product, sparse_product
+from tinynet.kernels.cpu.product import Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.sparse import Coming, Marked, sparse_product
 from tinynet.kernels.cpu.tables import window_taps
 from tinynet.kernels.cpu.vectors import transpose_square
 
@@ -82,7 +83,14 @@ def convolve_planes(
     adding = Finish(True, False, w, finish.floor)
     if filters == 1:  # the sparse product's tile is a single row
         sparse_product(
-            target, Rows(w, plan.steps), plan.all_marks, b, filters, n, plan.patch, adding
+            target,
+            Marked(w, plan.steps, 1, plan.all_marks),
+            b,
+            filters,
+            n,
+            plan.patch,
+            adding,
+            Coming(0, w, 0),
         )
     else:
         product(target, Matrix(w, plan.steps, plan.filter_rows), b, filters, n, plan.patch, adding)

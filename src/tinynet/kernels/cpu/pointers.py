@@ -89,11 +89,11 @@ def on_stack(_: Any, size: Any, dtype: Any) -> Any:
     return Pointer(dtype.dtype)(size, dtype), emit
 
 
-def prefetcher(for_writing: bool) -> Any:
+def prefetcher(for_writing: bool, nearness: int = 3) -> Any:
     def define(_: Any, pointer: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
             address = builder.bitcast(builder.extract_value(args[0], 0), cgutils.voidptr_t)
-            hints = I32(int(for_writing)), I32(3), I32(1)
+            hints = I32(int(for_writing)), I32(nearness), I32(1)
             call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
         return types.void(pointer), emit
@@ -104,7 +104,33 @@ def prefetcher(for_writing: bool) -> Any:
 # Hints, harmless at any address. `claim` takes a line back from other cores ahead of a store;
 # stores alone would wait for one line after another.
 prefetch, claim = prefetcher(for_writing=False), prefetcher(for_writing=True)
+prefetch_far = prefetcher(for_writing=False, nearness=2)  # into the second-level cache
 AHEAD = 512  # floats
+
+
+@intrinsic
+def clear(_: Any, pointer: Any, count: Any) -> Any:
+    """Zero `count` floats with the C library's memset.
+
+    It is also the fast way to take a buffer back from a core that has read it. Ordinary stores
+    wait for that core to let go of each line, which takes up to five times as long.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        cgutils.memset(builder, address_of(builder, *args), builder.mul(args[1], I64(4)), 0)
+
+    return types.void(pointer, types.intp), emit
+
+
+@intrinsic
+def overwrite(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy `count` floats with memcpy, for the same reason."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        ends = [address_of(builder, pointer, args[2]) for pointer in args[:2]]
+        cgutils.raw_memcpy(builder, *ends, args[2], 4)
+
+    return types.void(target, source, types.intp), emit
 
 
 def define_operator(function: Any, define: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:

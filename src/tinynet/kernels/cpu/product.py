@@ -1,4 +1,4 @@
-"""The two matrix products that every dense and convolution kernel is built on: c = a @ b.
+"""The matrix product that every dense and convolution kernel is built on: c = a @ b.
 
 Element (i, k) of a matrix is at `data + rows[i] + columns[k]`. With the right tables, `a` is a
 matrix, its transpose, or an image's patches, and nothing is copied. Rows of `b` and `c` are
@@ -8,27 +8,23 @@ contiguous, and vectors run along them. `c` is m x n, and `depth` is the length 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tinynet.kernels.cpu.jit import LANES, REGISTERS, inline, inner
 from tinynet.kernels.cpu.pairs import comes_in_pairs, interleave, pair_at, separate
 from tinynet.kernels.cpu.pointers import on_stack
 from tinynet.kernels.cpu.vectors import (
     at_least,
-    count_bits,
     filled,
     keep_order,
     load,
     load_like,
     registers_in,
     store,
-    to_bits,
 )
 
 Pointer = Any
 TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a tile of 6 rows
 TILE_WIDTH = TILE_REGISTERS * LANES
-SPARSE_WIDTH = 8 * LANES
 WOVEN = 512 * LANES  # floats of `b`, with its rows interleaved in pairs
 NO_FLOOR = -np.inf
 
@@ -196,95 +192,4 @@ def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Fin
         else:
             count = min(n - j, TILE_WIDTH)
             tiles(c, a, b, m, j, count, depth, finish, filled(0.0, TILE_REGISTERS))
-        j += count
-
-
-# ---- The same product, visiting only the non-zeros of `a`, whose rows must be contiguous
-
-
-@inner
-def mark_nonzeros(marks: Pointer, a: Rows, m: int, depth: int) -> int:
-    """Set a bit for each non-zero, 64 to a word, each row starting a word. Returns their number."""
-    total, word = 0, 0
-    for i in range(m):
-        row = a.data + a.rows[i]
-        for start in range(0, depth, 64):
-            bits = 0
-            for k in range(0, 64, LANES):
-                if start + k < depth:
-                    bits |= to_bits(load(row + (start + k), depth - start - k) != 0) << k
-            marks[word] = bits
-            word += 1
-            total += count_bits(bits)
-    return total
-
-
-@inner
-def dense_cycles(m: int, n: int, depth: int) -> float:
-    return 0.55 * max(m, 6) * depth * ((n + LANES - 1) // LANES)
-
-
-@inner
-def sparse_cycles(nonzeros: float, words: float, n: int) -> float:
-    """The sparse product loads a register for each multiply-add, has fewer sums in flight, and
-    mispredicts a branch for each word of marks."""
-    registers = (n + LANES - 1) // LANES
-    passes = (registers + 7) // 8
-    return nonzeros * max(4.5 * passes, 0.9 * registers) + 20 * words * passes
-
-
-@inner
-def sparse_is_faster(nonzeros: int, m: int, n: int, depth: int) -> bool:
-    words = float(m * ((depth + 63) // 64))
-    return sparse_cycles(float(nonzeros), words, n) < dense_cycles(m, n, depth)
-
-
-@inner
-def sparse_rows(
-    c: Rows,
-    a: Rows,
-    marks: Pointer,
-    b: Rows,
-    m: int,
-    j: int,
-    count: int,
-    depth: int,
-    finish: Finish,
-    zeros: Any,
-) -> None:
-    words, b_data = (depth + 63) // 64, b.data + j
-    may_skip = finish.accumulate and finish.floor < 0 and words == 1
-    for i in range(m):
-        if may_skip and marks[i] == 0:
-            continue
-        y = starting_value(zeros, j, count, finish)
-        for word in range(words):
-            bits = marks[i * words + word]
-            values, rows = a.data + (a.rows[i] + 64 * word), b.rows + 64 * word
-            while bits:
-                k = trailing_zeros(bits)
-                bits &= bits - 1
-                y += values[k] * load_like(b_data + rows[k], count, zeros)
-        put(c.data + (c.rows[i] + j), count, y, finish)
-
-
-@inner
-def sparse_product(
-    c: Rows, a: Rows, marks: Pointer, b: Rows, m: int, n: int, depth: int, finish: Finish
-) -> None:
-    j = 0
-    while j < n:
-        registers = (n - j + LANES - 1) // LANES
-        registers = 8 if registers >= 8 else registers & 6 if registers > 1 else 1
-        count = min(n - j, registers * LANES)
-        if registers == 8:
-            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 8))
-        elif registers == 6:
-            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 6))
-        elif registers == 4:
-            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 4))
-        elif registers == 2:
-            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 2))
-        else:
-            sparse_rows(c, a, marks, b, m, j, count, depth, finish, filled(0.0, 1))
         j += count

@@ -15,13 +15,18 @@ from tinynet.kernels.cpu.team import address, share_out, team
 from tinynet.kernels.replay import recording_for
 
 
-def play_tape(board: Any, most_tasks: int, tape: Any) -> None:
-    at = 0
-    while at < len(tape):  # code, length, then the arguments, of which the first is the task count
-        share_out(board, tape[at], address(tape, at + 2), tape[at + 2])
-        at += 2 + tape[at + 1]
+def play_tape(board: Any, most_tasks: int, tape: Any, slots: Any, values: Any) -> None:
+    """One step for each row of `values`, which it finds in `slots`."""
+    for row in range(len(values)):
+        for i in range(values.shape[1]):
+            slots[i] = values[row, i]
+        at = 0
+        while at < len(tape):  # code, length, then the arguments, which start with the task count
+            share_out(board, tape[at], address(tape, at + 2), tape[at + 2])
+            at += 2 + tape[at + 1]
 
 
+MOST_SLOTS = 1024
 play = entry_point(play_tape, "play")
 
 
@@ -31,7 +36,8 @@ class Tape:
     def __init__(self, step: Callable[[], Any], untrained: Collection[Any]) -> None:
         self.pool = Pool()
         self.entries: list[int] = []
-        self.slots: list[tuple[Callable[[], float], np.ndarray]] = []
+        self.varying: list[tuple[Callable[[], float], Any]] = []  # with the type of each
+        self.slots = np.zeros(MOST_SLOTS, np.int64)
         self.borrowed: list[np.ndarray] = []  # arrays that the launches use and did not make
         self.most_tasks, self.is_whole = 1, True
 
@@ -40,11 +46,21 @@ class Tape:
         with setting(replay=self, watcher=self):
             self.note_borrowed(tuple(step() or ()))  # what it returns must be on the tape too
         self.is_whole &= versions == [weight.version for weight in untrained]
-        self.tape = np.array(self.entries, np.int64)
+        self.tape, count = np.array(self.entries, np.int64), len(self.varying)
+        layout = {
+            "formats": [dtype for _, dtype in self.varying],
+            "offsets": range(0, 8 * count, 8),
+        }
+        self.row = np.dtype({"names": [*map(str, range(count))], **layout, "itemsize": 8 * count})
 
     def slot(self, compute: Callable[[], float], dtype: Any) -> np.ndarray:
-        self.slots.append((compute, np.full((), compute(), dtype)))
-        return self.slots[-1][1]
+        if len(self.varying) == MOST_SLOTS:
+            self.is_whole = False
+            return np.array(compute(), dtype)
+        slot = np.ndarray((), dtype, self.slots, offset=8 * len(self.varying))
+        slot[()] = compute()
+        self.varying.append((compute, dtype))
+        return slot
 
     def add(self, code: int, package: np.ndarray, args: tuple[Any, ...]) -> None:
         self.entries += [code, len(package), *package]
@@ -53,7 +69,7 @@ class Tape:
 
     def note_borrowed(self, args: tuple[Any, ...]) -> None:
         buffers = [buffer for alike in self.pool.buffers.values() for buffer in alike]
-        ours = {*map(id, buffers), *(id(slot) for _, slot in self.slots)}
+        ours = {*map(id, buffers), id(self.slots)}
         self.borrowed += [array for array in owners(args) if id(array) not in ours]
 
     def forward(self, *op: Any) -> None: ...
@@ -67,10 +83,19 @@ class Tape:
         """An array that NumPy computed during the step is a new one each time, and not on tape."""
         return self.is_whole and [*map(id, self.borrowed)] == [*map(id, earlier.borrowed)]
 
-    def __call__(self) -> None:
-        for compute, slot in self.slots:
-            slot[()] = compute()
-        team.run(play, self.most_tasks, self.tape)
+    def play(self, times: int) -> None:
+        """Python runs far slower after a step has emptied the caches, so its part is done first."""
+        if not self.varying:
+            return team.run(
+                play, self.most_tasks, self.tape, self.slots, np.empty((times, 0), np.int64)
+            )
+        rows = []
+        try:
+            for _ in range(times):
+                rows.append(tuple([compute() for compute, _ in self.varying]))
+        finally:  # the steps that were counted are taken, even after an error or Ctrl-C
+            values = np.array(rows, self.row).view(np.int64).reshape(len(rows), len(self.varying))
+            team.run(play, self.most_tasks, self.tape, self.slots, values)
 
 
 def owners(args: tuple[Any, ...]) -> Iterator[np.ndarray]:
@@ -93,8 +118,10 @@ class Recorder:
         self.has_decided = False
 
     def run(self, step: Callable[[], Any]) -> None:
-        if self.has_decided:
-            (self.tape or step)()
+        if self.tape:
+            self.tape.play(1)
+        elif self.has_decided:
+            step()
         elif self.first is None:
             self.first = Tape(step, self.untrained)
             self.size, self.first.pool = self.first.pool.held, Pool()
@@ -110,6 +137,9 @@ def repeat(step: Any, times: int) -> Any:
     )
     if recorder is None:
         return NotImplemented
-    for _ in range(times):
+    while times and not recorder.tape:
         recorder.run(step)
+        times -= 1
+    if times:
+        recorder.tape.play(times)
     return None

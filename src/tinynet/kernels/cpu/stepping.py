@@ -9,7 +9,7 @@ import numpy as np
 from tinynet import nests
 from tinynet.kernels.cpu.jit import LANES
 from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointers import claim, prefetch
+from tinynet.kernels.cpu.pointers import clear, prefetch
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.recording import recording_of
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
@@ -29,13 +29,13 @@ def take_rows(
     width: int,
 ) -> None:
     first, end = share(job, rows, 1)
+    clear(batch + first * width, (end - first) * width)
     for i in range(first, end):
         target, row = batch + i * width, source + order[start[0] + i] * width
         if i + 2 < end:  # shuffled rows come from main memory, where no hardware predicts them
             ahead = source + order[start[0] + i + 2] * width
             for j in range(0, min(width, 1024), LANES):
                 prefetch(ahead + j)
-                claim(target + (2 * width + j))
         for j in range(width):
             target[j] = np.float32(row[j]) / divisor
 

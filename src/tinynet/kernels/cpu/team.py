@@ -26,7 +26,8 @@ from tinynet.kernels.cpu.memory import aligned, empty
 from tinynet.kernels.cpu.pointers import I32, I64, call, pointer_types, pointer_values
 
 THREADS = numba.config.NUMBA_NUM_THREADS  # the CPUs that this process may use, unless it is set
-IDLE_YIELDS = 2000  # about a millisecond of looking for work before a helper sleeps
+LOOKS = 1 << 15  # between yields of the CPU: about 10 microseconds, where a yield takes one
+IDLE_YIELDS = 150  # before a helper sleeps
 
 # The board is an array of int64 that the threads share. A line takes up to 200 ns to change cores,
 # so a thread finds all about its job on one line: its range of tasks, their code and arguments.
@@ -182,13 +183,13 @@ def share_out(board: Any, code: int, arguments: int, tasks: int) -> None:
     board[EXPECTED] += left  # the helpers' count of finished tasks is never reset
     while peek(board, FINISHED) < board[EXPECTED]:
         looks += 1
-        if looks % 4096 == 0:
+        if looks % LOOKS == 0:
             yield_cpu()
 
 
 def help_until_idle(board: Any, thread: int) -> None:
     threads, idle = (len(board) - RANGES) // LINE, 0
-    while idle < IDLE_YIELDS * 512:
+    while idle < IDLE_YIELDS * LOOKS:
         both = peek(board, RANGES + thread * LINE)
         if both & 0xFFFFFFFF < both >> 32:
             for turn in range(threads):
@@ -197,7 +198,7 @@ def help_until_idle(board: Any, thread: int) -> None:
                     increase(board, FINISHED, finished)
             idle = 0
         idle += 1
-        if idle % 512 == 0:
+        if idle % LOOKS == 0:
             yield_cpu()
 
 

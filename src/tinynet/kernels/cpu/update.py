@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from tinynet.kernels.cpu.jit import LANES, inline
-from tinynet.kernels.cpu.pointers import AHEAD, claim
+from tinynet.kernels.cpu.pointers import on_stack, overwrite
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, flat, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import load, reinterpret, store, where
 from tinynet.ops.update import Arrays, Rule
+
+BLOCK = 16384  # weights at a time
+SHARED = 3 << 16  # a smaller array is likely to be in every core's cache; see `overwrite`
 
 
 @inline
@@ -30,22 +33,25 @@ def updater(rule: Rule, slots: int) -> Callable[..., None]:
         if halted[0]:
             return
         first, end = share(job, size, LANES)
-        step_size = rate[0]
-        for i in range(first, end, LANES):
-            count = end - i
-            claim(arrays[0] + min(i + AHEAD, end - 1))
-            w, g = load(arrays[0] + i, count), load(arrays[1] + i, count)
-            if slots == 0:
-                (w,) = formula(w, g, step_size, *constants)
-            elif slots == 1:
-                w, a = formula(w, g, load(arrays[-1] + i, count), step_size, *constants)
-                store_state(arrays[-1] + i, count, a)
-            else:
-                a, b = load(arrays[-2] + i, count), load(arrays[-1] + i, count)
-                w, a, b = formula(w, g, a, b, step_size, *constants)
-                store_state(arrays[-2] + i, count, a)
-                store_state(arrays[-1] + i, count, b)
-            store(arrays[0] + i, count, w)
+        step_size, spare = rate[0], on_stack(BLOCK, np.float32)
+        for start in range(first, end, BLOCK):
+            stop, new = min(end, start + BLOCK), spare if size < SHARED else arrays[0] + start
+            for i in range(start, stop, LANES):
+                count = stop - i
+                w, g = load(arrays[0] + i, count), load(arrays[1] + i, count)
+                if slots == 0:
+                    (w,) = formula(w, g, step_size, *constants)
+                elif slots == 1:
+                    w, a = formula(w, g, load(arrays[-1] + i, count), step_size, *constants)
+                    store_state(arrays[-1] + i, count, a)
+                else:
+                    a, b = load(arrays[-2] + i, count), load(arrays[-1] + i, count)
+                    w, a, b = formula(w, g, a, b, step_size, *constants)
+                    store_state(arrays[-2] + i, count, a)
+                    store_state(arrays[-1] + i, count, b)
+                store(new + (i - start), count, w)
+            if size < SHARED:
+                overwrite(arrays[0] + start, new, stop - start)
 
     apply.__name__ = rule.__name__
     return parallel(apply)
