@@ -32,8 +32,6 @@ from tinynet.kernels.cpu.toom_cook import (
 )
 from tinynet.kernels.cpu.vectors import filled, store
 
-TILES = 48  # at a time, or one band if that has more
-
 
 class Side(NamedTuple):
     """The input or the output: the sizes of its images, of a padded band and of its planes."""
@@ -73,7 +71,8 @@ def plan_bands(geometry: Geometry, images: int, needs_dx: bool) -> Bands | None:
     is_deep = channels * filters >= (6 if needs_dx else 16) * LANES
     if not is_deep or 6 * down * across > rows * columns or images * down * across < 16:
         return None
-    group = max(1, TILES // across)
+    # As many tiles at a time as keep their planes well within the second-level cache.
+    group = max(1, min(96, max(32, 2304 // (channels + filters))) // across)
     steps = np.arange(max(group * across, channels, filters))
 
     def side(height: int, width: int, depth: int, top: int = 0, left: int = 0) -> Side:
