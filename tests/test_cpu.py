@@ -36,6 +36,21 @@ def test_the_bounds_check_can_fail():
     assert done.stdout == "within\ntinynet: a kernel went out of bounds\n"
 
 
+def test_kernels_cached_by_different_programs_stay_apart(tmp_path):
+    code = """
+import sys, numpy as np, tinynet as tn
+for name in sys.argv[1:]:
+    print(getattr(tn.ops, name)(np.full(2000, -1, "float32")).numpy()[0])
+"""
+
+    def values(*names):
+        return python(
+            "-c", code, *names, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba"
+        ).stdout
+
+    assert values("relu6") + values("softsign") == values("relu6", "softsign") == "0.0\n-0.5\n"
+
+
 @pytest.fixture
 def trained(digits):
     with tn.use_backend("numba"):

@@ -177,6 +177,17 @@ def test_update(rule, slots, constants, halted, kernel_backend, rng):
         assert_agree([to_host(x) for x in actual], expected, 1e-6)
 
 
+@pytest.mark.parametrize("clip", [update.clip_values, update.clip_norm])
+@pytest.mark.parametrize("size", [1e-5, 1, 1e15, 1e30, np.nan])
+def test_clipping(clip, size, rng):
+    gradients = [rng.normal(size=shape).astype("float32") for shape in [(1,), (37, 5), (3, 50_001)]]
+    gradients = [g * np.float32(size) if i else g / 9 for i, g in enumerate(gradients)]
+    with tn.use_backend("numba"):
+        found = by_kernel(clip, gradients, 0.7)
+    for actual, expected in zip(found, clip.__wrapped__(gradients, 0.7), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "float64"])
 def test_take_batch(dtype, kernel_backend, rng):
     sources = [rng.uniform(0, 255, shape).astype(dtype) for shape in [(200, 9, 13), (200,)]]

@@ -173,9 +173,9 @@ def test_the_allowances_hide_no_fault(monkeypatch):
 
     cases = (Stack(random.Random(i)) for i in range(1000))
     case = next(case for case in cases if [step[0] for step in case.steps] == ["Conv2D", "Dropout"])
-    kernels = cpu.load()[1]
-    kernel = kernels["conv_block"]
-    monkeypatch.setitem(kernels, "conv_block", skewed)
+    entry = cpu.load()[1]["conv_block"]
+    kernel = entry.function
+    monkeypatch.setattr(entry, "function", skewed)
     with pytest.raises(pytest.fail.Exception, match="noise"):
         check_kernels(case)
 

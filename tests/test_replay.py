@@ -65,6 +65,54 @@ def test_replay_follows_a_change(change, digits, monkeypatch):
     assert compare_with_ordinary_steps(digits, monkeypatch, change=change) < 0.25
 
 
+def test_train_on_batch_is_replayed_and_follows_its_arguments(digits, monkeypatch):
+    x, y = digits[0][:480].reshape(30, 16, 784).copy(), digits[1][:480].reshape(30, 16)
+
+    def train():
+        tn.utils.set_random_seed(0)
+        model = tn.Sequential(
+            [layers.Dense(32, "elu"), layers.Dropout(0.3), layers.Dense(10, "softmax")]
+        )
+        model.compile(tn.optimizers.Adam(global_clipnorm=0.5), SPARSE, metrics=["accuracy"])
+        scores = []
+        for i in range(30):
+            if i == 12:
+                model.compile(model.optimizer, SPARSE, loss_weights=[0.3], metrics=["accuracy"])
+            scores.append(model.train_on_batch(x[i], y[i], np.arange(16) / i if i > 20 else None))
+        return model, [*model.get_weights(), scores]
+
+    calls, step = [], Loop.step
+    with setting(watcher=Spy()):
+        ordinary = train()[1]
+    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
+    model, replayed = train()
+    assert_same_bits(replayed, ordinary)
+    assert len(calls) < 15
+    assert_same_bits([x.ravel()], [digits[0][:480].ravel()])
+    model.trainable = False
+    with pytest.raises(ValueError, match="no trainable weights"):
+        model.train_on_batch(x[0], y[0], np.ones(16))
+
+
+@pytest.mark.parametrize("kernel_backend", ["numba"], indirect=True)
+def test_an_error_in_a_schedule_keeps_the_steps_before_it(digits):
+    class Failing(tn.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1 if step < 50 else -1.0
+
+    def train():
+        tn.utils.set_random_seed(0)
+        model = tn.Sequential([layers.Flatten(), layers.Dense(10, "softmax")])
+        model.compile(tn.optimizers.SGD(Failing()), SPARSE)
+        with pytest.raises(ValueError, match="scheduled learning rate"):
+            model.fit(*digits, verbose=0)
+        return model.get_weights()
+
+    with setting(watcher=Spy()):
+        ordinary = train()
+    assert_same_bits(train(), ordinary)
+
+
 def test_a_users_layer_runs_at_every_step(digits, monkeypatch):
     class Alternating(layers.Layer):
         calls = 0
@@ -117,7 +165,7 @@ def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
         lambda model: setattr(model.layers[1], "activation", tn.ops.tanh),
         lambda model: setattr(model.layers[1], "activation", lambda x: x * 2),
         lambda model: model.add(layers.Dense(3)),
-        lambda model: model.add(layers.Activation("softsign")),  # which has no kernel
+        lambda model: model.add(layers.Activation("exponential")),  # which has no kernel
     ],
 )
 def test_repeated_predictions_follow_their_input_and_any_change(change, digits):

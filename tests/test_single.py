@@ -162,8 +162,10 @@ def test_threads_get_their_own_answers(images):
 
 def test_a_recording_does_not_keep_its_model(images):
     model = classifier()
+    model.compile("sgd", "sparse_categorical_crossentropy")
     for x in images:
         model(x)
+        model.train_on_batch(x, [1])
     watched = weakref.ref(model)
     del model
     gc.collect()

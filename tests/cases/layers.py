@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 
-from tinynet import ops
+from tinynet import activations, ops
 from tinynet.cases import Case, positive
 from tinynet.cases.further import deconv, lookup, moved, norm, rnn
 from tinynet.ops import warp
@@ -25,6 +25,12 @@ def ties(*shape):
     return lambda rng: rng.integers(0, 3, shape)
 
 
+RECTIFIERS = {
+    "elu": [ops.elu, ops.selu],
+    "gelu": [ops.gelu, activations.gelu],
+    **{f.name: [f] for f in (ops.silu, ops.softplus, ops.softsign, ops.relu6, activations.mish)},
+}
+
 KERNEL_CASES = {
     "add": [
         Case(ops.add, (37, 41), (37, 41)),
@@ -38,6 +44,20 @@ KERNEL_CASES = {
         Case(lambda a, b: ops.concatenate([a, b, a], -1), (9, 7, 19), (9, 7, 3)),
         Case(lambda a, b: ops.concatenate([a, b]), (2, 50), (301, 50)),
     ],
+    **{
+        f.name: [
+            Case(f, (37, 41), (37, 41)),
+            Case(f, (3, 7, 1001), (3, 7, 1001)),
+            Case(f, (3, 5), (5,)),
+        ]
+        for f in (ops.subtract, ops.multiply)
+    },
+    **{
+        name: [
+            Case(lambda x, f=f, by=by: f(x * by), (37, 41)) for f in fs for by in (1e-3, 1, 4, 40)
+        ]
+        for name, fs in RECTIFIERS.items()
+    },
     "leaky_relu": [Case(partial(ops.leaky_relu, negative_slope=s), (37, 41)) for s in (0, 0.3, 2)],
     "rescale": [Case(lambda x: rescale(x, 1 / 255, -0.01), (3, 7, 1001))],
     "batch_norm": [

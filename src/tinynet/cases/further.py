@@ -14,6 +14,7 @@ from tinynet.ops.conv_transpose import transposed_conv
 from tinynet.ops.embedding import embed
 from tinynet.ops.image import rescale, upsample
 from tinynet.ops.normalization import batch_norm, standardize
+from tinynet.ops.rectifiers import mish
 from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
 
 GATES = {simple_step: 1, lstm_step: 4, gru_step: 3, recurrent.gru_reset_first_step: 3}
@@ -68,24 +69,17 @@ def moved(shape: Shape, is_bilinear: bool, fill_mode: int, **motion: Any) -> Cas
     return Case(lambda x: warp.random_warp(x, *settings), shape)
 
 
-SMOOTH: list[Any] = [
-    ops.elu,
-    ops.selu,
-    ops.gelu,
-    ops.silu,
-    ops.softplus,
-    ops.softsign,
-    ops.hard_sigmoid,
-]
-
 GRADIENT_CASES = {
     "select": [Case(ops.where, (2, 3), (2, 3), (3,))],  # a condition of floats has no slope
     "log1p": [Case(ops.log1p, positive(4))],
     "expm1": [Case(ops.expm1, (4,))],
-    "leaky_relu": [
-        Case(ops.leaky_relu, (9,)),
-        *(Case(f, (5,)) for f in [*SMOOTH, partial(ops.gelu, approximate=False)]),
-    ],
+    **{
+        f.name: [Case(f, (9,))]
+        for f in (ops.leaky_relu, ops.silu, ops.softplus, ops.softsign, mish)
+    },
+    "elu": [Case(f, (5,)) for f in (ops.elu, ops.selu)],
+    "gelu": [Case(partial(ops.gelu, approximate=each), (5,)) for each in (True, False)],
+    "relu6": [Case(lambda x: ops.relu6(5 * x), (9,)), Case(ops.hard_sigmoid, (5,))],
     "rescale": [Case(lambda x: rescale(x, 0.5, -1.0), (2, 3))],
     "standardize": [Case(partial(standardize, epsilon=0.1), (2, 3), (3,), (3,), (3,), positive(3))],
     "batch_norm": [norm((3, 2, 2), ops.tanh)],

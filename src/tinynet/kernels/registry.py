@@ -13,6 +13,12 @@ from tinynet.backend import mode
 
 Result = Any  # (value, backward), or NotImplemented
 FLOAT32 = np.dtype(np.float32)
+# For the routines that compute on floats, as ops do: those arrays, from among their arguments.
+FLOATS_OF: dict[str, Callable[..., list[Any]]] = {
+    "update": lambda rule, groups, *_: [x for group in groups for x in group],
+    "clip_values": lambda gradients, limit: gradients,
+    "clip_norm": lambda gradients, limit: gradients,
+}
 
 
 @dataclass(eq=False)
@@ -40,7 +46,7 @@ class Kernel:
                 if x.dtype != FLOAT32 or not (size := x.size):
                     return False
                 biggest = size if size > biggest else biggest
-        return biggest <= self.largest and (biggest >= self.smallest or mode.stepping)
+        return 0 < biggest <= self.largest and (biggest >= self.smallest or mode.stepping)
 
     def forward(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """An op's value and what `backward` will find in the node's rules; None to decline."""
@@ -58,7 +64,8 @@ class Kernel:
 
     def __call__(self, *args: Any) -> Any:
         """A routine's result, or NotImplemented."""
-        if self.name == "update" and not self.suits([x for group in args[1] for x in group]):
+        floats = FLOATS_OF.get(self.name)
+        if floats and not self.suits(floats(*args)):
             return NotImplemented
         return self.function(*args)
 

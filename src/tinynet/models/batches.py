@@ -52,6 +52,11 @@ class Batches:
         if order is not None:
             self._order[...] = self._place(order)
 
+    def refill(self, nest: Any) -> None:
+        """Overwrite the arrays with others of the same shapes."""
+        for array, source in zip(self._arrays, nests.flatten(nest), strict=True):
+            array[...] = self._place(source.values)
+
     def next_run(self, longest: int) -> tuple[int, int]:
         """The size and number of the next batches that are alike. A short one comes last."""
         full, rest = divmod(self.rows - self._taken, self.batch_size)

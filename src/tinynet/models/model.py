@@ -14,6 +14,7 @@ from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
 from tinynet.models import checks
 from tinynet.models.batches import Batches
 from tinynet.models.network import Network
+from tinynet.models.one_batch import train_on
 from tinynet.models.prediction import call_on_one, is_one_example, predict
 from tinynet.models.progress import Progress, progress_for
 from tinynet.models.tracing import wired_twin
@@ -157,9 +158,7 @@ class Model(Network):
     ) -> Any:
         """One update. Returns this batch's scores from before it."""
         data, objective = checks.examples(self, x, y, sample_weight, class_weight)
-        loop = Loop(self, Batches(data, len(nests.flatten(data)[0])), objective, self.optimizer)
-        logs, self.metrics_names = loop.run(Progress("This batch", 1, verbose=0)), objective.names
-        refuse_broken_weights(self, "This batch")
+        logs, self.metrics_names = train_on(self, data, objective), objective.names
         return as_result(logs, return_dict)
 
     def test_on_batch(

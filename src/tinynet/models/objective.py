@@ -8,6 +8,7 @@ from tinynet.autodiff import Tensor, as_tensor
 from tinynet.losses import Loss, LossFunction
 from tinynet.metrics import Metric
 from tinynet.models.graph import in_order
+from tinynet.ops.image import rescale
 from tinynet.ops.loss import add_scaled, row_mean
 
 
@@ -61,7 +62,8 @@ class Objective:
             per_example(function, y[i], outputs[i], row_weights.get(i))
             for _, function, i, _ in self.losses
         ]
-        total = parts[0] if self.losses[0].factor == 1 else parts[0] * self.losses[0].factor
+        factor = self.losses[0].factor
+        total = parts[0] if factor == 1 else rescale(parts[0], factor, 0.0)
         for term, part in zip(self.losses[1:], parts[1:]):
             total = add_scaled(total, part, term.factor)
         for penalty in penalties:

@@ -23,12 +23,10 @@ class Loop:
     def __init__(
         self, model: Any, batches: Batches, objective: Objective, optimizer: Optimizer | None = None
     ) -> None:
-        if optimizer and not model.trainable_weights:
-            raise ValueError(f"Model {model.name!r} has no trainable weights.")
         self.owner, self.batches, self.objective = model, batches, objective
         self.model: Layer = model  # what a step calls: the model, or a stand-in with its layers
         self.optimizer, self.training = optimizer, optimizer is not None
-        self.weights: Sequence[Tensor] = []
+        self.weights: Sequence[Tensor] = weights_to_train(model) if optimizer else []
         self.regularized: list[Variable] = []
         self.stride = 1  # how many steps were last taken in one go
         # These stay on the device, so that a step never waits for the host.
@@ -65,7 +63,7 @@ class Loop:
         for counter in (self.totals, self.steps, self.halted):
             counter.fill(0)
         self.model = self.owner.network_for(self.batches, self.training)
-        trainable = self.owner.trainable_weights
+        trainable = weights_to_train(self.owner) if self.optimizer else self.owner.trainable_weights
         self.regularized = [w for w in trainable if w.regularizer]
         if self.optimizer:
             self.weights = trainable
@@ -98,6 +96,12 @@ class Step(NamedTuple):
 
     def __call__(self) -> None:
         self.loop.step(self.size)
+
+
+def weights_to_train(model: Layer) -> list[Variable]:
+    if not (weights := model.trainable_weights):
+        raise ValueError(f"Model {model.name!r} has no trainable weights.")
+    return weights
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 from tinynet.autodiff import Tensor, as_tensor, composite
 from tinynet.ops.activation import sigmoid, tanh
 from tinynet.ops.elementwise import exp, minimum, where
+from tinynet.ops.image import rescale
 from tinynet.ops.maths import expm1, log1p
 
 
@@ -14,11 +15,13 @@ def leaky_relu(x: Tensor, /, negative_slope: float = 0.2) -> Tensor:
     return where(x > 0, x, x * negative_slope)
 
 
+@composite
 def relu6(x: Any) -> Tensor:
     x = as_tensor(x)
     return where(x <= 0, 0, where(x >= 6, 6, x))
 
 
+@composite
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
     x = as_tensor(x)
     return where(x > 0, x, alpha * expm1(minimum(x, 0)))
@@ -26,42 +29,53 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 
 def selu(x: Any) -> Tensor:
     """These constants keep a mean of 0 and a variance of 1 from layer to layer."""
-    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+    return rescale(elu(x, 1.6732632423543772), 1.0507009873554805, 0.0)
 
 
+def normal_tail_series(x: Any) -> Any:
+    """A unit normal's chance of exceeding x >= 0, over its density at x.
+
+    NumPy has no erf. Abramowitz and Stegun's formula 26.2.17 is within 7.5e-8 of the tail.
+    """
+    t = 1 / (1 + 0.2316419 * x)
+    series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
+    return t * (0.319381530 + t * (-0.356563782 + t * series))
+
+
+@composite
 def gelu(x: Any, approximate: bool = True) -> Tensor:
     """x times the probability that a unit normal is below x."""
     x = as_tensor(x)
     if approximate:
         return x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2
-    # NumPy has no erf. Abramowitz and Stegun's formula 26.2.17 is within 7.5e-8 of the tail.
-    t = 1 / (1 + 0.2316419 * where(x > 0, x, -x))
-    series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
-    series = t * (0.319381530 + t * (-0.356563782 + t * series))
-    tail = series * exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    tail = normal_tail_series(where(x > 0, x, -x)) * exp(-x * x / 2) / math.sqrt(2 * math.pi)
     return x * where(x > 0, 1 - tail, tail)
 
 
+@composite
 def silu(x: Any) -> Tensor:
     return x * sigmoid(x)
 
 
+@composite
 def softplus(x: Any) -> Tensor:
     """log(1 + exp(x)), arranged so that no exponent is positive."""
     x = as_tensor(x)
     return where(x > 0, x, 0) + log1p(exp(where(x > 0, -x, x)))
 
 
+@composite
 def softsign(x: Any) -> Tensor:
     return x / (1 + abs(as_tensor(x)))
 
 
+@composite
 def mish(x: Any) -> Tensor:
     return x * tanh(softplus(x))
 
 
 def hard_sigmoid(x: Any) -> Tensor:
-    return relu6(as_tensor(x) + 3) / 6
+    return rescale(relu6(rescale(x, 1.0, 3.0)), 1 / 6, 0.0)
 
 
 def exponential(x: Any) -> Tensor:

@@ -11,6 +11,7 @@ from tinynet.kernels.registry import register
 
 KERNELS = {
     "activation": "relu sigmoid tanh normalized_exp",
+    "clipping": "clip_values clip_norm",
     "conv": "biased_conv conv_block",
     "conv_transpose": "transposed_conv",
     "dense": "matrix_product affine dense_block",
@@ -22,7 +23,8 @@ KERNELS = {
     "maxima": "window_max spatial_max",
     "mixing": "window_mean spatial_mean upsample pad",
     "normalization": "batch_norm standardize room_for_moments update_moving_averages",
-    "pointwise": "add rescale leaky_relu join",
+    "pointwise": "add subtract multiply rescale leaky_relu join",
+    "rectifiers": "elu gelu silu softplus softsign mish relu6",
     "recurrent": "recurrence",
     "replay": "repeat",
     "single": "predict call_on_one",

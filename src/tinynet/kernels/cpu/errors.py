@@ -8,7 +8,7 @@ import numpy as np
 from tinynet.kernels.cpu.activation import exp_of_negative, sigmoid_of
 from tinynet.kernels.cpu.jit import LANES, inline
 from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointwise import rescale
+from tinynet.kernels.cpu.pointwise import rescale, row_factors
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import (
@@ -109,11 +109,6 @@ def row_slopes(
         for j in range(i * width, stop, LANES):
             slope = slope_of(kind, load(t + j, stop - j), load(x + j, stop - j), a, b)
             store(dx + j, stop - j, slope * scale)
-
-
-def row_factors(g: np.ndarray) -> tuple[np.ndarray, int]:
-    """A gradient and the step from one row's to the next, which is 0 where all are one value."""
-    return (g[:1], 0) if g.strides == (0,) else (g, 1)
 
 
 def reduce_rows(

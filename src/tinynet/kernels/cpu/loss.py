@@ -14,9 +14,9 @@ from tinynet.kernels.cpu.activation import (
     top_and_total,
     top_of,
 )
-from tinynet.kernels.cpu.errors import row_factors
 from tinynet.kernels.cpu.jit import LANES, inline
 from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.pointwise import row_factors
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, parallel, share
 from tinynet.kernels.cpu.vectors import (

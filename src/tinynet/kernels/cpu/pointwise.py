@@ -1,4 +1,4 @@
-"""Adding, rescaling, leaky ReLU and concatenation: one pass over the values each."""
+"""Arithmetic, leaky ReLU and concatenation: one pass over the values each."""
 
 import math
 from typing import Any
@@ -8,36 +8,48 @@ import numpy as np
 from tinynet.kernels.cpu.copying import copy
 from tinynet.kernels.cpu.dense import gated_sums
 from tinynet.kernels.cpu.jit import LANES
-from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.memory import NOTHING, empty
 from tinynet.kernels.cpu.pointers import AHEAD, claim
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import load, store, where
+from tinynet.kernels.cpu.vectors import at_least, filled, load, store, where
 from tinynet.kernels.registry import Result
 
-SUM, LINE, LEAK = range(3)
+SUM, PRODUCT, LINE, LEAK, CLIP = range(5)
 
 
 @parallel
 def combine_all(
-    job: Job, y: Pointer, a: Pointer, b: Pointer, size: int, kind: int, scale: float, offset: float
+    job: Job, y: Pointer, a: Pointer, step: int, b: Pointer, size: int, how: Any
 ) -> None:
+    kind, scale, offset = how
     first, end = share(job, size, LANES)
     for i in range(first, end, LANES):
         claim(y + min(i + AHEAD, end - 1))
-        value, other = load(a + i, end - i), load(b + i, end - i)
+        value, count = load(a + i, end - i) if step else filled(a[0], 1), end - i
         if kind == SUM:
-            value += other
+            value += load(b + i, count) * scale
+        elif kind == PRODUCT:
+            value = value * load(b + i, count)
         elif kind == LINE:
             value = value * scale + offset
+        elif kind == LEAK:
+            value = where(load(b + i, count) > 0, value, value * scale)
         else:
-            value = where(other > 0, value, value * scale)
-        store(y + i, end - i, value)
+            value = where(value > scale, scale, at_least(value, -scale))
+        store(y + i, count, value)
 
 
-def combine(kind: int, a: np.ndarray, b: np.ndarray, scale: float = 1, offset: float = 0) -> Any:
-    y = empty(a.shape)
-    combine_all(task_count(a.size // 2, a.size), y, a, b, a.size, kind, float(scale), float(offset))
+def row_factors(g: np.ndarray) -> tuple[np.ndarray, int]:
+    """A gradient and the step from one row's to the next, which is 0 where all are one value."""
+    return (g[:1], 0) if g.strides == (0,) else (g, 1)
+
+
+def combine(
+    kind: int, a: np.ndarray, b: np.ndarray = NOTHING, scale: float = 1, offset: float = 0
+) -> Any:
+    y, how = empty(a.shape), (kind, float(scale), float(offset))
+    combine_all(task_count(a.size // 2, a.size), y, *row_factors(a), b, a.size, how)
     return y
 
 
@@ -64,8 +76,26 @@ def add(a: np.ndarray, b: np.ndarray) -> Result:
     return y, backward
 
 
+def subtract(a: np.ndarray, b: np.ndarray) -> Result:
+    if a.shape != b.shape:
+        return NotImplemented
+    return combine(SUM, a, b, -1), lambda g, needs: [g, needs[1] and combine(LINE, g, scale=-1)]
+
+
+def multiply(a: np.ndarray, b: np.ndarray) -> Result:
+    if a.shape != b.shape:
+        return NotImplemented
+
+    def backward(g: np.ndarray, needs: list[bool]) -> list[Any]:
+        return [need and combine(PRODUCT, g, other) for need, other in zip(needs, (b, a))]
+
+    return combine(PRODUCT, a, b), backward
+
+
 def rescale(x: np.ndarray, scale: float, offset: float) -> Result:
-    return combine(LINE, x, x, scale, offset), lambda g, needs: [combine(LINE, g, g, scale)]
+    return combine(LINE, x, NOTHING, scale, offset), lambda g, needs: [
+        combine(LINE, g, scale=scale)
+    ]
 
 
 def leaky_relu(x: np.ndarray, negative_slope: float = 0.2) -> Result:

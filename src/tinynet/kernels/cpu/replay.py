@@ -46,12 +46,7 @@ class Tape:
         with setting(replay=self, watcher=self):
             self.note_borrowed(tuple(step() or ()))  # what it returns must be on the tape too
         self.is_whole &= versions == [weight.version for weight in untrained]
-        self.tape, count = np.array(self.entries, np.int64), len(self.varying)
-        layout = {
-            "formats": [dtype for _, dtype in self.varying],
-            "offsets": range(0, 8 * count, 8),
-        }
-        self.row = np.dtype({"names": [*map(str, range(count))], **layout, "itemsize": 8 * count})
+        self.tape = np.array(self.entries, np.int64)
 
     def slot(self, compute: Callable[[], float], dtype: Any) -> np.ndarray:
         if len(self.varying) == MOST_SLOTS:
@@ -85,16 +80,14 @@ class Tape:
 
     def play(self, times: int) -> None:
         """Python runs far slower after a step has emptied the caches, so its part is done first."""
-        if not self.varying:
-            return team.run(
-                play, self.most_tasks, self.tape, self.slots, np.empty((times, 0), np.int64)
-            )
         rows = []
         try:
             for _ in range(times):
-                rows.append(tuple([compute() for compute, _ in self.varying]))
+                rows.append([compute() for compute, _ in self.varying])
         finally:  # the steps that were counted are taken, even after an error or Ctrl-C
-            values = np.array(rows, self.row).view(np.int64).reshape(len(rows), len(self.varying))
+            values = np.zeros((len(rows), len(self.varying)), np.int64)
+            for i, column in enumerate(zip(*rows)):
+                values[:, i : i + 1].view(self.varying[i][1])[:, 0] = column
             team.run(play, self.most_tasks, self.tape, self.slots, values)
 
 

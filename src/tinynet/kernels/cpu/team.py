@@ -263,6 +263,7 @@ def flat(array: np.ndarray) -> np.ndarray:
 def parallel(task: Callable[..., None]) -> Callable[..., None]:
     """Turn `task(job, *args)` into `launch(tasks, *args)`. Arrays arrive as pointers."""
     name = f"{task.__module__.rpartition('.')[2]}_{task.__name__}"
+    task.__qualname__ = task.__name__  # one factory's tasks would share a name in the machine code
     _tasks[name] = inner(task)
 
     def start(board: Any, *args: Any) -> int:

@@ -61,20 +61,20 @@ def multiplier(matrix: np.ndarray) -> Any:
     return intrinsic(define)
 
 
-def transform(matrix: np.ndarray) -> Any:
+def transform(name: str, matrix: np.ndarray) -> Any:
     """The same for runs of `size` floats, from memory to memory. They may be the same memory."""
     times, rows = multiplier(matrix), len(matrix)
 
-    @inline
     def apply(target: Pointer, target_step: int, source: Pointer, step: int, size: int) -> None:
         for k in range(0, size, LANES):
             values = times(source + k, step, size - k)
             for i in range(rows):
                 store(target + (i * target_step + k), size - k, values[i])
 
-    return apply
+    apply.__qualname__ = name  # in the machine code, where two of one name would be confused
+    return inline(apply)
 
 
 times_b = multiplier(B)
-apply_a, apply_b, apply_g = transform(A), transform(B), transform(G)
-apply_b_transposed, apply_g_transposed = transform(B.T), transform(G.T)
+apply_a, apply_b, apply_g = transform("a", A), transform("b", B), transform("g", G)
+apply_b_transposed, apply_g_transposed = transform("bt", B.T), transform("gt", G.T)
