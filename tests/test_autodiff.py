@@ -103,6 +103,13 @@ def test_powers_at_zero():
     assert tn.grad(tn.grad(lambda x: x**1))(0.0).item() == 0
 
 
+@pytest.mark.parametrize("size", [(), (2000,)])
+def test_an_input_given_by_name_is_tracked(size):
+    x = tracked(np.ones(size), "float32")
+    (ops.sum(x=ops.tanh(x=x), axis=None) + ops.elu(x=x, alpha=2.0).sum()).backward()
+    assert_agree(x.grad, np.full(size, 2 - np.tanh(1) ** 2))
+
+
 def test_relu_at_zero():
     assert tn.grad(ops.relu)(0.0).item() == 0
 

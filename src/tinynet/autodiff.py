@@ -179,11 +179,13 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
     return Tensor(value)
 
 
-def as_tensors(values: Sequence[Any]) -> Inputs:
-    like = None
-    for x in reversed(values):
-        like = x if isinstance(x, Tensor) else like
-    return tuple([None if x is None else as_tensor(x, like) for x in values])
+def as_tensors(values: Inputs) -> Inputs:
+    like, tensors = None, []
+    for x in values:
+        like = x if like is None and isinstance(x, Tensor) else like
+    for x in values:
+        tensors.append(x if x is None or x is like else as_tensor(x, like))
+    return tuple(tensors)
 
 
 def frozen_index(key: Any) -> tuple[Any, ...]:
@@ -233,11 +235,14 @@ class Op:
         code = function.__code__
         required = code.co_argcount - len(function.__defaults__ or ())
         self.arity = code.co_posonlyargcount or required or sys.maxsize  # or any number
+        self.input_names = () if code.co_posonlyargcount else code.co_varnames[:required]
         self.is_builtin = function.__module__.startswith("tinynet.")
         if self.is_builtin:
             OPS[self.name] = self
 
     def __call__(self, *args: Any, **named: Any) -> Tensor:
+        if named:
+            args += tuple(named.pop(key) for key in self.input_names[len(args) :] if key in named)
         inputs, settings = args[: self.arity], args[self.arity :]
         is_tracked, version = False, 0
         for x in inputs:
@@ -503,7 +508,9 @@ def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def axes_of(x: Tensor, axis: Any) -> Shape:
-    return np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if axis is None:
+        return tuple(range(x.ndim))
+    return np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
 
 
 def keep_axes(reduced: Tensor, x: Tensor, axis: Axes) -> Tensor:

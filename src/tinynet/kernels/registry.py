@@ -46,7 +46,7 @@ class Kernel:
                 if x.dtype != FLOAT32 or not (size := x.size):
                     return False
                 biggest = size if size > biggest else biggest
-        return 0 < biggest <= self.largest and (biggest >= self.smallest or mode.stepping)
+        return biggest <= self.largest and (biggest >= self.smallest or mode.stepping)
 
     def forward(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """An op's value and what `backward` will find in the node's rules; None to decline."""

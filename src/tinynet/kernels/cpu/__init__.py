@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.kernels.cpu.numbers import NAMES, NumberKernel
+from tinynet.kernels.cpu.numbers import with_numbers
 from tinynet.kernels.registry import register
 
 KERNELS = {
@@ -37,5 +37,4 @@ KERNELS = {
 
 @functools.cache
 def load() -> tuple[Any, dict[str, Any]]:
-    kernels = register(__name__, KERNELS, smallest=1024, largest=sys.maxsize)
-    return np, kernels | {name: NumberKernel(name, kernels.get(name)) for name in NAMES.split()}
+    return np, with_numbers(register(__name__, KERNELS, smallest=1024, largest=sys.maxsize))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import OPS, Inputs, Node, Tensor
+from tinynet.autodiff import OPS, Inputs, Node, Op, Tensor
 from tinynet.backend import mode
 from tinynet.kernels.registry import Kernel
 
@@ -23,29 +23,51 @@ KINDS = {
 
 
 class NumberKernel:
-    """Passes all other inputs on to the op's kernel for arrays, if it has one."""
+    """For an op of one input. It passes arrays on to the op's kernel for them, if there is one."""
 
-    def __init__(self, name: str, for_arrays: Kernel | None) -> None:
-        self.op, self.for_arrays = OPS[name], for_arrays
+    def __init__(self, op: Op, for_arrays: Kernel | None) -> None:
+        self.op, self.for_arrays = op, for_arrays
 
     @property
     def function(self) -> Any:
         return (self.for_arrays or self.op).function
 
     def forward(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        a, b = inputs[0]._data, inputs[-1]._data
-        kind = not (a.ndim or b.ndim) and (dtype := a.dtype) is b.dtype and KINDS.get(dtype)
-        if not kind or settings or named or mode.stepping or mode.watcher:
-            return self.for_arrays and self.for_arrays.forward(inputs, settings, named)
-        numbers = (kind(a), kind(b)) if len(inputs) == 2 else (kind(a),)
-        return self.op.function(*numbers)[0], numbers
+        if len(inputs) == 1 and not (x := inputs[0]._data).ndim:
+            kind = KINDS.get(x.dtype)
+            if kind and not (settings or named or mode.stepping or mode.watcher):
+                return self.op.function(kind(x))[0], kind
+        return self.for_arrays and self.for_arrays.forward(inputs, settings, named)
 
     def backward(self, node: Node, y: Tensor, g: Tensor) -> Any:
-        if type(node.rules) is not tuple:
+        if type(kind := node.rules) is not type:
             return self.for_arrays and self.for_arrays.backward(node, y, g)
-        inputs, rules, shares = node.inputs, self.op.function(*node.rules), []
-        if inputs[0].requires_grad:
-            shares.append((inputs[0], rules[1](g._data, y._data)))
-        if len(inputs) == 2 and inputs[1].requires_grad:
-            shares.append((inputs[1], rules[2](g._data, y._data)))
+        (x,) = node.inputs
+        return [(x, self.op.function(kind(x._data))[1](g._data, y._data))]
+
+
+class PairKernel(NumberKernel):
+    """For an op of two inputs."""
+
+    def forward(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if len(inputs) == 2 and not ((a := inputs[0]._data).ndim or (b := inputs[1]._data).ndim):
+            kind = (dtype := a.dtype) is b.dtype and KINDS.get(dtype)
+            if kind and not (settings or named or mode.stepping or mode.watcher):
+                return self.op.function(kind(a), kind(b))[0], kind
+        return self.for_arrays and self.for_arrays.forward(inputs, settings, named)
+
+    def backward(self, node: Node, y: Tensor, g: Tensor) -> Any:
+        if type(kind := node.rules) is not type:
+            return self.for_arrays and self.for_arrays.backward(node, y, g)
+        a, b = node.inputs
+        _, rule_a, rule_b = self.op.function(kind(a._data), kind(b._data))
+        shares = [(a, rule_a(g._data, y._data))] if a.requires_grad else []
+        if b.requires_grad:
+            shares.append((b, rule_b(g._data, y._data)))
         return shares
+
+
+def with_numbers(kernels: dict[str, Kernel]) -> dict[str, Any]:
+    classes = {1: NumberKernel, 2: PairKernel}
+    ops = [OPS[name] for name in NAMES.split()]
+    return kernels | {op.name: classes[op.arity](op, kernels.get(op.name)) for op in ops}

@@ -274,7 +274,7 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     compiled = entry_point(start, name)
 
     def launch(tasks: int, *args: Any) -> None:
-        team.run(compiled, tasks, *[flat(x) if type(x) is np.ndarray else x for x in args])
+        team.run(compiled, tasks, *[x.ravel() if type(x) is np.ndarray else x for x in args])
 
     return launch
 
