@@ -13,8 +13,7 @@ from tinynet.kernels.cpu.team import Job, flat, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import load, reinterpret, store, where
 from tinynet.ops.update import Arrays, Rule
 
-BLOCK = 16384  # weights at a time
-SHARED = 3 << 16  # a smaller array is likely to be in every core's cache; see `overwrite`
+BLOCK = 8192  # weights at a time
 
 
 @inline
@@ -33,9 +32,9 @@ def updater(rule: Rule, slots: int) -> Callable[..., None]:
         if halted[0]:
             return
         first, end = share(job, size, LANES)
-        step_size, spare = rate[0], on_stack(BLOCK, np.float32)
+        step_size, new = rate[0], on_stack(BLOCK, np.float32)
         for start in range(first, end, BLOCK):
-            stop, new = min(end, start + BLOCK), spare if size < SHARED else arrays[0] + start
+            stop = min(end, start + BLOCK)
             for i in range(start, stop, LANES):
                 count = stop - i
                 w, g = load(arrays[0] + i, count), load(arrays[1] + i, count)
@@ -50,8 +49,7 @@ def updater(rule: Rule, slots: int) -> Callable[..., None]:
                     store_state(arrays[-2] + i, count, a)
                     store_state(arrays[-1] + i, count, b)
                 store(new + (i - start), count, w)
-            if size < SHARED:
-                overwrite(arrays[0] + start, new, stop - start)
+            overwrite(arrays[0] + start, new, stop - start)  # other cores may have read them
 
     apply.__name__ = rule.__name__
     return parallel(apply)
