@@ -44,6 +44,7 @@ def main(
     name: str, device: str, module: str, setting: str, give_up_ms: str, task: str = "fit"
 ) -> None:
     workload = WORKLOADS[name](device == "gpu")
+    spelling, task = task, {"call": "single", "ops": "loop"}.get(task, task)  # alike to the peers
     if task != "fit":  # no validation, and a number of rows that suits the task
         rows = {"single": 200, "loop": 100 * workload.batch_size}.get(task, 10_240)
         x, size = (
@@ -52,7 +53,8 @@ def main(
         )
         workload = replace(workload, x=x, y=workload.y[:rows], batch_size=size, validation_split=0)
     clock = Clock(float(give_up_ms) / 1000 * workload.steps, 2 if device == "gpu" else 1)
-    import_module(f"contenders.{module}").run(task, workload, device, setting.split("+"), clock)
+    words = [*setting.split("+"), spelling]
+    import_module(f"contenders.{module}").run(task, workload, device, words, clock)
     seconds = statistics.median(clock.seconds[clock.cold_epochs :])
     print(json.dumps({"ms": 1000 * seconds / workload.steps, **clock.logs}))
 

@@ -47,8 +47,9 @@ CONTENDERS = {
         ),
     },
 }
-# "single" is one image at a time; "loop" is a training loop written by hand.
-TASKS = ("fit", "evaluate", "predict", "single", "loop")
+# "single" is one image at a time through `predict`, and "call" through `model(x)`. "loop" is a
+# training loop written by hand around a model, and "ops" one that also writes each layer as ops.
+TASKS = ("fit", "evaluate", "predict", "single", "call", "loop", "ops")
 AVX2_ONLY = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+prfchw",

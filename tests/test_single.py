@@ -1,6 +1,8 @@
 """A replayed call on one batch answers, fails and differentiates as the first call does."""
 
+import copy
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,13 +162,51 @@ def test_threads_get_their_own_answers(images):
         assert_same_bits(threads.map(model, [*images] * 50), expected)
 
 
-def test_a_recording_does_not_keep_its_model(images):
-    model = classifier()
+@pytest.mark.parametrize("how", ["wired", "default"])
+def test_a_layer_that_always_trains(how, images):
+    class Always(layers.Dropout):
+        def call(self, inputs, training=True):
+            return super().call(inputs, training)
+
+    inputs = tn.Input((28, 28, 1))
+    x = layers.Dense(32)(layers.Flatten()(inputs))
+    model = tn.Model(
+        inputs, layers.Dropout(0.5)(x, training=True) if how == "wired" else Always(0.5)(x)
+    )
+    outputs = [model(images[0]) for _ in range(4)]
+    assert len({y.numpy().tobytes() for y in outputs}) == 4
+    for y in outputs:
+        assert_same_bits(tn.gradients(y.sum(), model.weights[1:]), 2.0 * (y.numpy() != 0))
+
+
+def test_augmentation_is_as_in_a_call_on_a_tensor(images):
+    def outputs(wrapped):
+        tn.utils.set_random_seed(0)
+        model = tn.Sequential([tn.Input((28, 28, 1)), layers.RandomRotation(0.2), classifier(None)])
+        return [model(wrapped(x)) for x in images]
+
+    assert_agree(outputs(np.asarray), outputs(tn.Tensor))
+
+
+def used(model, images):
     model.compile("sgd", "sparse_categorical_crossentropy")
     for x in images:
         model(x)
         model.train_on_batch(x, [1])
+    return model
+
+
+def test_recordings_are_neither_copied_nor_in_a_cycle(images):
+    model = used(classifier(), images)
+    before = model(images[0]).numpy()
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_same_bits(other(images[0]), before)
+        assert np.any(used(other, images)(images[0]).numpy() != before)
+    assert_same_bits(model(images[0]), before)
     watched = weakref.ref(model)
-    del model
-    gc.collect()
-    assert watched() is None
+    gc.disable()
+    try:
+        del model
+        assert watched() is None
+    finally:
+        gc.enable()

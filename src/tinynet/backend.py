@@ -156,6 +156,22 @@ def has_room_for(size: int) -> bool:
     return size < (xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes()) / 2
 
 
+class Recordings:
+    """What a model keeps only to save time. A copy or a pickle of the model starts without it."""
+
+    def __init__(self) -> None:
+        self.kept: dict[Any, Any] = {}
+
+    def __reduce__(self) -> Any:
+        return Recordings, ()
+
+
+def kept_with(model: Any) -> dict[Any, Any]:
+    if not hasattr(model, "_recordings"):
+        model._recordings = Recordings()
+    return model._recordings.kept
+
+
 # ---- What scripts ask of `keras.backend`
 
 backend = get_backend

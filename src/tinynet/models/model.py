@@ -34,7 +34,7 @@ class Model(Network):
 
     def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
         if self.graph and not args and is_one_example(inputs, **named):
-            return call_on_one(self, inputs)
+            return call_on_one(self, inputs, named.get("training"))
         return super().__call__(inputs, *args, **named)
 
     @property

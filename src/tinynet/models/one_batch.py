@@ -1,6 +1,5 @@
 """Training on one batch at a time. The loop is kept between calls, so that it can be replayed."""
 
-import weakref
 from typing import Any
 
 from tinynet import backend, nests
@@ -12,13 +11,11 @@ from tinynet.models.progress import Progress
 from tinynet.models.training import Loop, refuse_broken_weights
 from tinynet.utils import Scaled
 
-_loops: weakref.WeakKeyDictionary[Any, tuple[Any, Loop]] = weakref.WeakKeyDictionary()
-
 
 def train_on(model: Any, data: Examples, objective: Objective) -> Logs:
     layout = nests.apply(lambda array: (array.shape, array.values.dtype, array.divisor), data)
     key = backend.name, layout, model.optimizer, objective.terms
-    known, loop = _loops.pop(model, (None, None))
+    known, loop = backend.kept_with(model).pop("loop", (None, None))
     if loop and known == key:
         loop.owner = model
         loop.batches.refill(data)
@@ -26,7 +23,7 @@ def train_on(model: Any, data: Examples, objective: Objective) -> Logs:
         copies = Examples(*nests.apply(lambda x: Scaled(x.values.copy(), x.divisor), data))
         loop = Loop(model, Batches(copies, len(nests.flatten(data)[0])), objective, model.optimizer)
     logs = loop.run(Progress("This batch", 1, verbose=0))
-    del loop.owner, loop.model  # which would keep the model alive
-    _loops[model] = key, loop
+    del loop.owner, loop.model  # so that the model is in no cycle, and is freed when dropped
+    backend.kept_with(model)["loop"] = key, loop
     refuse_broken_weights(model, "This batch")
     return logs

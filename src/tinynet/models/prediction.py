@@ -48,5 +48,5 @@ def is_one_example(x: Any, training: bool | None = None, **others: Any) -> bool:
 
 
 @routine
-def call_on_one(model: Layer, x: np.ndarray) -> Any:
-    return Layer.__call__(model, x, training=False)
+def call_on_one(model: Layer, x: np.ndarray, training: bool | None) -> Any:
+    return Layer.__call__(model, x, training=training)

@@ -40,7 +40,6 @@ from tinynet.kernels.cpu.winograd_backward import banded_gradients, plan_bands
 
 CHUNK = 192  # positions at a time
 FILTER_CHUNK = 64
-MARKS_SIZE = CHUNK
 SAMPLE = 1024  # elements of the gradient that decide between the dense and the sparse products
 
 
@@ -82,7 +81,7 @@ def add_kernel_gradient(
 ) -> None:
     """The sparse product gives dw transposed, as (filters, patch)."""
     adding = Finish(True, False, dw, NO_FLOOR)
-    marks = on_stack(MARKS_SIZE, np.int64)
+    marks = on_stack(CHUNK, np.int64)
     chunk = CHUNK if is_sparse else max(CHUNK, 32 * CHUNK // plan.filters)
     for p in range(0, rows, chunk):
         depth, origins = min(chunk, rows - p), plan.origins + p
@@ -108,7 +107,7 @@ def add_input_gradient(
 ) -> None:
     """`w` is the kernel transposed, as (filters, patch)."""
     adding = Finish(True, False, dx, NO_FLOOR)
-    marks = on_stack(MARKS_SIZE, np.int64)
+    marks = on_stack(CHUNK, np.int64)
     deepest = FILTER_CHUNK if is_sparse else 4 * FILTER_CHUNK
     for p in range(0, rows, CHUNK):
         count = min(CHUNK, rows - p)

@@ -82,16 +82,8 @@ def convolve_planes(
     target, b = Rows(sums, plan.plane_rows), Rows(planes, plan.shifts)
     adding = Finish(True, False, w, finish.floor)
     if filters == 1:  # the sparse product's tile is a single row
-        sparse_product(
-            target,
-            Marked(w, plan.steps, 1, plan.all_marks),
-            b,
-            filters,
-            n,
-            plan.patch,
-            adding,
-            Coming(0, w, 0),
-        )
+        weights = Marked(w, plan.steps, 1, plan.all_marks)
+        sparse_product(target, weights, b, filters, n, plan.patch, adding, Coming(0, w, 0))
     else:
         product(target, Matrix(w, plan.steps, plan.filter_rows), b, filters, n, plan.patch, adding)
 

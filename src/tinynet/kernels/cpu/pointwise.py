@@ -93,9 +93,8 @@ def multiply(a: np.ndarray, b: np.ndarray) -> Result:
 
 
 def rescale(x: np.ndarray, scale: float, offset: float) -> Result:
-    return combine(LINE, x, NOTHING, scale, offset), lambda g, needs: [
-        combine(LINE, g, scale=scale)
-    ]
+    y = combine(LINE, x, scale=scale, offset=offset)
+    return y, lambda g, needs: [combine(LINE, g, scale=scale)]
 
 
 def leaky_relu(x: np.ndarray, negative_slope: float = 0.2) -> Result:

@@ -1,10 +1,11 @@
 """A model's forward pass for one shape of input, replayed from one batch or call to the next."""
 
+import inspect
 import itertools
 import math
 import operator
+import re
 import threading
-import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -18,8 +19,7 @@ from tinynet.kernels.replay import Unreplayable, is_ours, settings_of
 
 MOST_SHAPES, MOST_BYTES = 3, 64 << 20  # that a model keeps recordings of, and that each may hold
 # Attributes that end so change as a model trains, or are read only while it is built.
-NO_SETTINGS = ("losses", "history", "names", "training", "trainable", "initializer", "arguments")
-_recordings: weakref.WeakKeyDictionary[Any, dict[Shape, "Recording"]] = weakref.WeakKeyDictionary()
+NO_SETTINGS = re.compile("(losses|history|names|training|trainable|recordings|initializer)$")
 
 
 class Snapshot:
@@ -27,21 +27,33 @@ class Snapshot:
     were. It is asked at every call, so its loops are all in C."""
 
     def __init__(self, model: Any) -> None:
-        self.attributes = [vars(layer) for layer in model.walk() if is_ours(layer)]
-        self.weights = model.weights
-        self.getters = [
-            operator.itemgetter(*(name for name in each if not name.endswith(NO_SETTINGS)))
-            for each in self.attributes
+        # The model holds this, so holding its attributes in turn would make a cycle.
+        self.inner = [
+            vars(layer) for layer in model.walk() if layer is not model and is_ours(layer)
         ]
-        self.counts, self.values = [*map(len, self.attributes)], [*self.present_values()]
+        self.weights, attributes = model.weights, [vars(model), *self.inner]
+        self.getters = [
+            operator.itemgetter(*(name for name in each if not NO_SETTINGS.search(name)))
+            for each in attributes
+        ]
+        self.counts, self.values = [*map(len, attributes)], [*self.values_in(attributes)]
 
-    def present_values(self) -> Any:
-        settings = map(operator.call, self.getters, self.attributes)
+    def values_in(self, attributes: list[dict[str, Any]]) -> Any:
+        settings = map(operator.call, self.getters, attributes)
         return itertools.chain(*settings, map(operator.attrgetter("_data"), self.weights))
 
-    def is_current(self) -> bool:
-        has_same_names = self.counts == [*map(len, self.attributes)]
-        return has_same_names and all(map(operator.is_, self.present_values(), self.values))
+    def is_current(self, model: Any) -> bool:
+        attributes = [vars(model), *self.inner]
+        has_same_names = self.counts == [*map(len, attributes)]
+        return has_same_names and all(map(operator.is_, self.values_in(attributes), self.values))
+
+
+def has_effects(layer: Any) -> bool:
+    """Whether a call that does not ask for training may still add a loss, draw or learn."""
+    default = inspect.signature(layer.call).parameters.get("training")
+    calls = layer.graph.calls if getattr(layer, "graph", None) else ()
+    is_forced = any(len(call.args) > 1 or call.named.get("training") for call in calls)
+    return bool(layer.activity_regularizer or is_forced or (default and default.default is True))
 
 
 class Recording:
@@ -56,7 +68,7 @@ class Recording:
         self.stands_alone = backend.wants_kernels(model.weights, shape[0]) and not any(
             getattr(layer, "checks_values", False) for layer in layers
         )
-        self.adds_losses = any(layer.activity_regularizer for layer in layers)
+        self.has_effects = self.is_allowed and self.stands_alone and any(map(has_effects, layers))
         self.snapshot, self.lock = Snapshot(model), threading.Lock()
         self.shape = shape
         self.recorder: Any = None
@@ -93,9 +105,9 @@ def recording_of(model: Any, shape: Shape) -> Recording | None:
     """None if this model's forward pass may not be replayed."""
     if backend.mode.watcher or 4 * math.prod(shape) > MOST_BYTES / 8:
         return None
-    known = _recordings.get(model) or _recordings.setdefault(model, {})
+    known = backend.kept_with(model).setdefault("shapes", {})
     recording = known.get(shape)
-    if recording is None or not recording.snapshot.is_current():
+    if recording is None or not recording.snapshot.is_current(model):
         if len(known) >= MOST_SHAPES:
             known.clear()
         recording = known[shape] = Recording(model, shape)

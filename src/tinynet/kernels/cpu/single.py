@@ -81,20 +81,23 @@ def call_as_in_a_step(model: Any, x: np.ndarray) -> Tensor:
         return model(wrap(x), training=False)
 
 
-def call_on_one(model: Any, x: np.ndarray) -> Any:
+def call_on_one(model: Any, x: np.ndarray, training: bool | None) -> Any:
     recording = ready_for(model, x)
-    if not recording or recording.adds_losses or isinstance(model.output, list | tuple | dict):
+    if not recording or recording.has_effects or isinstance(model.output, list | tuple | dict):
         return NotImplemented
     x, weights, model.added_losses = x.astype(np.float32), recording.snapshot.weights, ()
     is_tracked = backend.mode.recording and any(map(IS_TRACKED, weights))
     rerun = Rerun(model, x, weights) if is_tracked else None
 
     def copy_of(y: Tensor, name: str = "") -> Tensor:
-        copy = Deferred(y.data.copy(), rerun, name) if rerun else wrap(y.data.copy())
-        for each in LOGITS:
-            if not name and (logits := getattr(y, each, None)) is not None:
-                setattr(copy, each, copy_of(logits, each))
+        return Deferred(y.data.copy(), rerun, name) if rerun else wrap(y.data.copy())
+
+    def with_logits(y: Tensor) -> Tensor:
+        copy = copy_of(y)
+        for name in LOGITS:
+            if (logits := getattr(y, name, None)) is not None:
+                setattr(copy, name, copy_of(logits, name))
         return copy
 
-    y = recording.run(model, lambda room: np.copyto(room, x), copy_of)
+    y = recording.run(model, lambda room: np.copyto(room, x), with_logits)
     return call_as_in_a_step(model, x) if y is NotImplemented else y
