@@ -22,8 +22,14 @@ from tinynet.autodiff import OPS, as_tensor, wrap
 from tinynet.kernels import cpu
 
 HERE = Path(__file__).parent
-TESTS = ["test_ops.py", "test_kernels.py", "test_layers.py::test_moving_averages", "test_replay.py"]
-SELECTION = "(numpy and test_ops) or (numba and not test_ops)"
+TESTS = [
+    "test_ops.py",
+    "test_kernels.py",
+    "test_layers.py::test_moving_averages",
+    "test_replay.py",
+    "test_single.py",
+]
+SELECTION = "(numpy and test_ops) or (numba and not test_ops) or test_clipping or test_single.py"
 HAS_NO_VALUES = "room_for_moments"  # gives a buffer that is yet to be filled
 
 
@@ -106,7 +112,8 @@ class Mutator:
         if (result := kernel(*args)) is NotImplemented:
             return result
         written = [(k, x) for k, x, old in arrays if x.tobytes() != old.tobytes()]
-        for part, x in [*written, *(("value", x) for x in result or [])]:
+        values = [getattr(x, "_data", x) for x in nests.flatten(result) if x is not None]
+        for part, x in [*written, *(("value", x) for x in values)]:
             if (change := self.change(("routine", name, part), x)) is not None:
                 x += change
         return result
