@@ -65,6 +65,23 @@ def test_replay_follows_a_change(change, digits, monkeypatch):
     assert compare_with_ordinary_steps(digits, monkeypatch, change=change) < 0.25
 
 
+def test_replay_follows_a_change_between_batches(digits):
+    class Change(tn.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            self.model.optimizer.momentum = 0.9 if batch < 40 else 0.5
+
+    def train():
+        tn.utils.set_random_seed(0)
+        model = tn.Sequential([layers.Flatten(), layers.Dense(10, "softmax")])
+        model.compile(tn.optimizers.SGD(momentum=0.9), SPARSE)
+        model.fit(*digits, verbose=0, callbacks=[Change()])
+        return model.get_weights()
+
+    with setting(watcher=Spy()):
+        ordinary = train()
+    assert_same_bits(train(), ordinary)
+
+
 def test_train_on_batch_is_replayed_and_follows_its_arguments(digits, monkeypatch):
     x, y = digits[0][:480].reshape(30, 16, 784).copy(), digits[1][:480].reshape(30, 16)
 

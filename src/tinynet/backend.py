@@ -145,8 +145,8 @@ def varying(compute: Callable[[], float], dtype: Any) -> Array:
 
 def wants_kernels(weights: Iterable[Any], rows: int) -> bool:
     """Compiling the CPU's kernels would take longer than all of a toy problem."""
-    is_small = all(total <= 10_000 for total in itertools.accumulate(w.size for w in weights))
-    return mode.kernels and not (xp is np and rows <= 2000 and is_small)
+    totals = itertools.accumulate(w.size for w in weights)
+    return mode.kernels and not (xp is np and rows <= 2000 and all(n <= 10_000 for n in totals))
 
 
 def has_room_for(size: int) -> bool:

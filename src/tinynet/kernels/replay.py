@@ -37,6 +37,8 @@ def recording_for(step: Any, make: Callable[[], Any]) -> Any:
     loop = step.loop
     if mode.watcher or not loop.batches.resident:
         return None
+    if step.size in loop.unchanged:
+        return loop.replays[step.size][-1]
     try:
         layers = list(loop.model.walk())
         parts = [*layers, *loop.scorers.values(), loop.optimizer]
@@ -50,6 +52,7 @@ def recording_for(step: Any, make: Callable[[], Any]) -> Any:
     settings += map(id, [*arrays, *loop.weights])
     if step.size not in loop.replays or loop.replays[step.size][0] != settings:
         loop.replays[step.size] = settings, arrays, make()  # holding the arrays keeps their ids
+    loop.unchanged.add(step.size)
     return loop.replays[step.size][-1]
 
 

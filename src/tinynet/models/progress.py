@@ -11,6 +11,8 @@ SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class Progress:
+    has_callbacks = False
+
     def __init__(self, title: str, steps: int, verbose: int | str) -> None:
         if verbose not in ("auto", 0, 1, 2):
             raise ValueError(f'verbose must be "auto", 0, 1 or 2, not {verbose!r}.')
@@ -65,6 +67,8 @@ class Progress:
 
 class HookedProgress(Progress):
     """Has the steps taken one at a time, and tells the callbacks of each."""
+
+    has_callbacks = True
 
     def __init__(self, phase: str, listeners: CallbackList, *progress: Any) -> None:
         super().__init__(*progress)

@@ -34,6 +34,9 @@ class Loop:
         self.steps = backend.xp.zeros((), np.int64)
         self.halted = backend.xp.zeros((), np.int64)  # the first step whose loss was not finite
         self.replays: dict[Any, Any] = {}  # a backend's recordings of `step`
+        self.unchanged: set[int] = (
+            set()
+        )  # batch sizes whose recording no callback can have outdated
 
     @property
     def scorers(self) -> dict[Any, Any]:
@@ -71,6 +74,8 @@ class Loop:
         rows_done = 0
         while rows_done < self.batches.rows and (stride := progress.stride(self.stride)):
             self.stride = stride
+            if not rows_done or progress.has_callbacks:
+                self.unchanged.clear()
             size, times = self.batches.next_run(stride)
             with stepping(self.owner, self.batches, self.training):
                 repeat(Step(self, size), times)
@@ -107,7 +112,8 @@ def weights_to_train(model: Layer) -> list[Variable]:
 @contextmanager
 def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
     """The conditions under which steps run."""
-    kernels = backend.wants_kernels(model.weights, batches.rows)
+    weights = (w for layer in model.walk() for w in layer.own_weights)  # only as many as it needs
+    kernels = backend.wants_kernels(weights, batches.rows)
     try:
         with (
             backend.setting(recording=training, stepping=True, kernels=kernels),

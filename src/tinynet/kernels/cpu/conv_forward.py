@@ -92,4 +92,8 @@ def convolve(
         max(winograd.scratch_size(tiling), planar.scratch_size(planes)),
     )
     arrays, plans = (*map(flat, (y, winners, x, kernel)), gate), (plan, tiling, planes, pooling)
-    forward(task_count(cycles_of(plan, len(x)), len(x)), arrays, len(x), plans, ending, spare)
+    # Winograd's tasks take unequal times, as it skips what is blank, so they are cut finer.
+    tasks = task_count(
+        cycles_of(plan, len(x)), len(x), 16 if tiling.tiles and plan.group == 1 else 4
+    )
+    forward(tasks, arrays, len(x), plans, ending, spare)

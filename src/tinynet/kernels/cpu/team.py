@@ -279,9 +279,9 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     return launch
 
 
-def task_count(work: int, most: int) -> int:
+def task_count(work: int, most: int, for_each_thread: int = 4) -> int:
     """How many tasks to cut a job into. `work` is roughly its cycles on one core."""
-    wanted = min(work // 6000, 4 * THREADS)
+    wanted = min(work // 6000, for_each_thread * THREADS)
     return max(1, min(most, wanted - wanted % THREADS if wanted > THREADS else wanted))
 
 
