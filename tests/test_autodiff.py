@@ -179,6 +179,20 @@ def test_a_users_op():
     assert tn.grad(tn.grad(cube_with_slope(3)))(2.0).item() == 12
 
 
+def test_a_users_op_needs_a_rule_for_each_tracked_input():
+    @tn.op
+    def shifted(x, shift):
+        return x.data + (0 if shift is None else shift.data), lambda g, y: g
+
+    @tn.op
+    def second(unused, x):
+        return x.data + 0, None, lambda g, y: g
+
+    assert tn.grad(lambda x: shifted(x, 1.0) + second(None, x))(2.0).item() == 2
+    with pytest.raises(ValueError, match="shorter"):
+        shifted(tracked(1), tracked(2)).backward()
+
+
 def test_a_users_op_may_share_a_name_with_a_kernel():
     @tn.op
     def relu(x):

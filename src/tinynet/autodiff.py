@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import functools
 import heapq
-import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -212,6 +212,10 @@ class Node:
     rules: Any  # the readable op's gradient rules, or what a kernel keeps for its backward pass
     kernel: Any  # what ran in place of the readable op
 
+    def needs(self) -> list[bool]:
+        """For each input, whether it wants a gradient."""
+        return [x is not None and x.requires_grad for x in self.inputs]
+
     def rerun(self, inputs: Sequence[Any]) -> Tensor:
         """The same op with the same settings, on other inputs."""
         settings, named = self.settings or ((), {})
@@ -219,7 +223,7 @@ class Node:
 
 
 OPS: dict[str, Op] = {}  # tinynet's own ops, each of which the tests check
-serials = itertools.count()
+serials = count()
 
 
 class Op:
@@ -339,11 +343,9 @@ def input_gradients(y: Tensor, g: Tensor) -> list[tuple[Tensor, Tensor]]:
         is_usable = not mode.recording and node.kernel is backend.kernels.get(node.op.name)
         shares = (is_usable and node.kernel.backward(node, y, g)) or through_readable_op(node, g)
     else:
-        shares = [
-            (x, unbroadcast(as_tensor(rule(g, y)), x, node.op))
-            for x, rule in zip(node.inputs, node.rules)
-            if x.requires_grad
-        ]
+        needs = node.needs()
+        wanted = zip(compress(node.inputs, needs), compress(node.rules, needs), strict=True)
+        shares = [(x, unbroadcast(as_tensor(rule(g, y)), x, node.op)) for x, rule in wanted]
     if mode.watcher:
         mode.watcher.backward(y, g, [boxed(share) for _, share in shares])
     return shares
@@ -351,12 +353,12 @@ def input_gradients(y: Tensor, g: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 def through_readable_op(node: Node, g: Tensor) -> list[tuple[Tensor, Tensor]]:
     """Run the readable op on a kernel's inputs, and differentiate that."""
-    needs = [x is not None and x.requires_grad for x in node.inputs]
+    needs = node.needs()
     with setting(recording=True, kernels=False):
         twins = [identity(x) if need else x for x, need in zip(node.inputs, needs)]
         again = node.rerun(twins)
-    shares = gradients(again, list(itertools.compress(twins, needs)), g, mode.recording)
-    return list(zip(itertools.compress(node.inputs, needs), shares))
+    shares = gradients(again, list(compress(twins, needs)), g, mode.recording)
+    return list(zip(compress(node.inputs, needs), shares))
 
 
 def unbroadcast(g: Tensor, x: Tensor, op: Op) -> Tensor:

@@ -56,7 +56,7 @@ class Kernel:
 
     def backward(self, node: Node, y: Tensor, g: Tensor) -> Any:
         """Each tracked input with its gradient; None to decline."""
-        needs = [x is not None and x.requires_grad for x in node.inputs]
+        needs = node.needs()
         arrays = node.rules(g.data, needs)
         if arrays is NotImplemented:
             return None
