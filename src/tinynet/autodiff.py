@@ -510,9 +510,7 @@ def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def axes_of(x: Tensor, axis: Any) -> Shape:
-    if axis is None:
-        return tuple(range(x.ndim))
-    return np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+    return np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
 
 
 def keep_axes(reduced: Tensor, x: Tensor, axis: Axes) -> Tensor:

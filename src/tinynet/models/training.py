@@ -34,9 +34,7 @@ class Loop:
         self.steps = backend.xp.zeros((), np.int64)
         self.halted = backend.xp.zeros((), np.int64)  # the first step whose loss was not finite
         self.replays: dict[Any, Any] = {}  # a backend's recordings of `step`
-        self.unchanged: set[int] = (
-            set()
-        )  # batch sizes whose recording no callback can have outdated
+        self.unchanged: set[int] = set()  # batch sizes checked since a callback last ran
 
     @property
     def scorers(self) -> dict[Any, Any]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tinynet.autodiff import Tensor, as_tensor, composite
+from tinynet.autodiff import Tensor, composite
 from tinynet.ops.activation import sigmoid, tanh
 from tinynet.ops.elementwise import exp, minimum, where
 from tinynet.ops.image import rescale
@@ -16,14 +16,12 @@ def leaky_relu(x: Tensor, /, negative_slope: float = 0.2) -> Tensor:
 
 
 @composite
-def relu6(x: Any) -> Tensor:
-    x = as_tensor(x)
+def relu6(x: Tensor) -> Tensor:
     return where(x <= 0, 0, where(x >= 6, 6, x))
 
 
 @composite
-def elu(x: Any, alpha: float = 1.0) -> Tensor:
-    x = as_tensor(x)
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return where(x > 0, x, alpha * expm1(minimum(x, 0)))
 
 
@@ -43,9 +41,8 @@ def normal_tail_series(x: Any) -> Any:
 
 
 @composite
-def gelu(x: Any, approximate: bool = True) -> Tensor:
+def gelu(x: Tensor, approximate: bool = True) -> Tensor:
     """x times the probability that a unit normal is below x."""
-    x = as_tensor(x)
     if approximate:
         return x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2
     tail = normal_tail_series(where(x > 0, x, -x)) * exp(-x * x / 2) / math.sqrt(2 * math.pi)
@@ -53,24 +50,23 @@ def gelu(x: Any, approximate: bool = True) -> Tensor:
 
 
 @composite
-def silu(x: Any) -> Tensor:
+def silu(x: Tensor) -> Tensor:
     return x * sigmoid(x)
 
 
 @composite
-def softplus(x: Any) -> Tensor:
+def softplus(x: Tensor) -> Tensor:
     """log(1 + exp(x)), arranged so that no exponent is positive."""
-    x = as_tensor(x)
     return where(x > 0, x, 0) + log1p(exp(where(x > 0, -x, x)))
 
 
 @composite
-def softsign(x: Any) -> Tensor:
-    return x / (1 + abs(as_tensor(x)))
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))
 
 
 @composite
-def mish(x: Any) -> Tensor:
+def mish(x: Tensor) -> Tensor:
     return x * tanh(softplus(x))
 
 
