@@ -11,7 +11,7 @@ import textwrap
 import pytest
 from helpers import ROOT, python
 
-QUOTATION = re.compile(r"# (src/\S+\.py)\n")
+QUOTATION = re.compile(r"# (tinynet/\S+\.py)\n")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -33,6 +33,6 @@ from tinynet.optimizers import Optimizer
 from tinynet.regularizers import Regularizer
 from tinynet.study import detect_anomaly, draw_graph, explain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 backend.set_backend_from_environment()
