@@ -2,6 +2,7 @@ import functools
 
 import numpy as np
 import pytest
+from helpers import proving_kernels
 
 import tinynet as tn
 from tinynet.backend import BackendError
@@ -21,7 +22,7 @@ def why_no_gpu():
 def running_on(name):
     if name == "cupy" and why_no_gpu():
         pytest.skip(why_no_gpu())
-    with tn.use_backend(name):
+    with tn.use_backend(name), proving_kernels():  # so that a toy model tests them too
         yield name
 
 

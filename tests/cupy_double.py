@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tinynet.kernels.replay import recording_for
+from tinynet.kernels.replay import note_updates, recording_for
 
 free_bytes = 2**34
 is_capturing = False
@@ -57,7 +57,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a device array was turned into a NumPy array without .get()")
 
     def __array_ufunc__(self, ufunc, method, *args, **named):
-        return strictly(getattr(ufunc, method))(*args, **named)
+        result = strictly(getattr(ufunc, method))(*args, **named)
+        return named["out"][0] if "out" in named else result
 
     def __array_function__(self, function, kinds, args, named):
         return strictly(function)(*args, **named)
@@ -124,6 +125,7 @@ def repeat(step, times):
     global is_capturing
     if recording_for(step, object) is None:
         return NotImplemented
+    note_updates(step)
     is_capturing = True
     try:
         for _ in range(times):

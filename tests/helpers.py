@@ -1,9 +1,16 @@
+import inspect
 import os
 import subprocess
 import sys
+import zipfile
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+
+from tinynet import backend
+from tinynet.kernels.registry import Kernel
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,6 +32,17 @@ def idx_bytes(array):
     return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
 
 
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def rewritten(path, source, **changes):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in members(source).items():
+            archive.writestr(name, changes.get(name.split(".")[0], lambda same: same)(content))
+
+
 def python(*arguments, cwd=ROOT, **environment):
     """Run a fresh interpreter, which must succeed."""
     done = subprocess.run(
@@ -36,6 +54,29 @@ def python(*arguments, cwd=ROOT, **environment):
     )
     assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
     return done
+
+
+@contextmanager
+def proving_kernels(*names):
+    """Toy models get kernels too, and the block fails unless each named one ran in it."""
+    ran, forward, routine = set(), Kernel.forward, Kernel.__call__
+
+    def noting(method):
+        def run(kernel, *args):
+            result = method(kernel, *args)
+            if result is not (None if method is forward else NotImplemented):
+                ran.add(kernel.name)
+            return result
+
+        return run
+
+    with (
+        mock.patch.object(backend, "wants_kernels", lambda *_: backend.mode.kernels),
+        mock.patch.multiple(Kernel, forward=noting(forward), __call__=noting(routine)),
+    ):
+        yield
+    real = {name for name, kernel in backend.kernels.items() if not inspect.isfunction(kernel)}
+    assert ran >= real.intersection(names), f"{set(names) - ran} did not run"
 
 
 class Spy:

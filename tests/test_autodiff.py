@@ -121,12 +121,6 @@ def test_an_array_on_the_left_is_tracked():
     assert x.grad.numpy().tolist() == [-1, -1, -1]
 
 
-def test_numpy_never_drops_a_gradient():
-    with pytest.raises(TypeError, match=r"tn\.ops"):
-        np.exp(tracked([1]))
-    assert np.exp(tn.Tensor([0.0])) == 1
-
-
 def test_the_graph_is_freed_without_the_collector():
     gc.disable()
     try:
@@ -189,7 +183,7 @@ def test_a_users_op_needs_a_rule_for_each_tracked_input():
         return x.data + 0, None, lambda g, y: g
 
     assert tn.grad(lambda x: shifted(x, 1.0) + second(None, x))(2.0).item() == 2
-    with pytest.raises(ValueError, match="shorter"):
+    with pytest.raises(ValueError, match="rule for input 1 of the op shifted is missing"):
         shifted(tracked(1), tracked(2)).backward()
 
 

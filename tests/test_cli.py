@@ -6,6 +6,7 @@ import signal
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,33 @@ def test_results_are_overwritten_only_when_asked(data, capsys):
     assert model.read_bytes() == before
     assert train(*command, "--seed", 1, "--overwrite") == 0
     assert model.read_bytes() != before
+
+
+def test_overwrite_touches_only_what_a_run_wrote(data):
+    mine = [
+        Path("out/checkpoint/best.keras"),
+        Path("out/.unfinished-thesis"),
+        Path("out/notes.txt"),
+    ]
+    mine[0].parent.mkdir(parents=True)
+    for path in mine:
+        path.write_text("mine")
+    for seed in (0, 1):
+        command = ("--data", data, "--out", "out", "--epochs", 1, "--seed", seed, "--overwrite")
+        assert train("mnist-mlp", *command) == 0
+        assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert os.listdir("out/checkpoint") == ["best.keras"]
+
+
+@pytest.mark.parametrize(
+    "name", ["model.keras", "metrics.json", "run.json", "checkpoint/backup.zip"]
+)
+def test_overwrite_refuses_a_folder_that_never_held_a_run(name, data, capsys):
+    Path("out", name).parent.mkdir(parents=True)
+    Path("out", name).write_text('{"mine": 1}')
+    assert train("mnist-mlp", "--data", data, "--out", "out", "--overwrite") == 1
+    assert name in capsys.readouterr().err
+    assert Path("out", name).read_text() == '{"mine": 1}'
 
 
 def test_a_run_that_failed_at_once_does_not_hold_its_folder(data, monkeypatch):

@@ -4,13 +4,16 @@ import multiprocessing
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import assert_same_bits, python
+from helpers import assert_same_bits, proving_kernels, python
 
 import tinynet as tn
+from tinynet.kernels import caches
 from tinynet.recipes import RECIPES
 
 
@@ -49,6 +52,117 @@ for name in sys.argv[1:]:
         ).stdout
 
     assert values("relu6") + values("softsign") == values("relu6", "softsign") == "0.0\n-0.5\n"
+
+
+RELU = "import numpy as np, tinynet as tn; print(tn.ops.relu(np.ones(4096, 'float32')).sum())"
+
+
+def flipped(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_a_compilation(tmp_path):
+    def compiles(prelude=""):
+        done = python(
+            "-B", "-c", prelude + RELU, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba"
+        )
+        assert done.stdout == "Tensor(4096.)\n"
+        return "compiling" in done.stderr
+
+    if sys.platform == "linux":
+        assert compiles("import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (4096, 4096));")
+        assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert compiles()
+    for damage in (flipped, lambda content: content[: len(content) // 2]):
+        for path in tmp_path.rglob("*.nbc"):
+            path.write_bytes(damage(path.read_bytes()))
+        assert compiles()
+    assert not compiles()
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "frame.f_globals.get('__name__') == 'numba.core.decorators'",
+        "frame.f_code.co_name == '_raw_object_cache_notify'",
+    ],
+    ids=["importing", "compiling"],
+)
+def test_ctrl_c_at_the_first_kernel(moment, tmp_path):
+    script = f"""
+import signal, sys, numpy as np, tinynet as tn
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def press(frame, event, arg):
+    if event == "call" and {moment}:
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGINT)
+
+sys.setprofile(press)
+try:
+    tn.ops.relu(np.ones(4096, "float32"))
+except KeyboardInterrupt:
+    print("stopped")
+{RELU}
+"""
+    done = python("-c", script, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba")
+    assert done.stdout == "stopped\nTensor(4096.)\n"
+
+
+def test_a_users_jitclass_compiles_and_is_not_announced():
+    script = f"""
+{RELU}
+import numba, sys
+print("mine", file=sys.stderr)
+
+@numba.experimental.jitclass([("n", numba.int64)])
+class Counter:
+    def __init__(self, n):
+        self.n = n
+
+    def doubled(self):
+        return 2 * self.n
+
+print(Counter(4).doubled(), Counter(3).n)
+"""
+    done = python("-c", script, TINYNET_BACKEND="numba")
+    assert (done.stdout.splitlines()[-1], done.stderr.split("mine")[1]) == ("8 3", "\n")
+
+
+@pytest.mark.parametrize("when", ["import", "use"])
+def test_live_arrays_share_no_memory_under_a_debugger(when):
+    script = f"""
+import sys, numpy as np
+
+def debugger(frame, event, arg):
+    frame.f_locals  # which holds references of its own
+    return debugger if frame.f_code.co_filename.endswith("memory.py") else None
+
+sys.settrace(debugger if {when == "import"} else None)
+from tinynet.kernels.cpu.memory import empty
+sys.settrace(debugger if {when == "use"} else None)
+views = [empty(64)[1:] for _ in range(5)]
+print(len({{x.ctypes.data for x in views}}), empty(64).ctypes.data == empty(64).ctypes.data)
+"""
+    assert python("-c", script).stdout == "5 True\n"
+
+
+def test_tables_for_many_sizes_stay_within_the_limit(monkeypatch):
+    monkeypatch.setattr(caches, "shared", caches.Cache(1 << 20))
+    stack = [tn.layers.Conv2D(8, 3), tn.layers.MaxPooling2D(), tn.layers.AveragePooling2D()]
+    model = tn.Sequential([tn.Input((None, None, 3)), *stack])
+    with tn.use_backend("numba"), proving_kernels("conv_block", "window_mean"):
+        model(np.ones((2, 50, 50, 3)))  # compiles
+        tracemalloc.start()
+        for i in range(40):
+            model(np.ones((2, 100 + i, 100, 3)))
+        held = tracemalloc.take_snapshot().statistics("filename")
+        tracemalloc.stop()
+    assert (
+        sum(each.size for each in held if "memory.py" not in each.traceback[0].filename) < 2 << 20
+    )
+    assert 1 << 19 < caches.shared.held <= 1 << 20
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """What can be checked of the CUDA backend with no GPU, and what is particular to having one."""
 
+import ctypes
 import os
+import shutil
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -12,7 +15,7 @@ from helpers import Spy, assert_same_bits, python
 
 import tinynet as tn
 from tinynet.backend import BackendError, setting
-from tinynet.kernels import cuda
+from tinynet.kernels import caches, cuda
 from tinynet.ops import stepping
 from tinynet.ops.normalization import update_moving_averages
 
@@ -109,6 +112,7 @@ def sources(monkeypatch):
         return lambda *launch, shared_mem: noted.setdefault((code, options), set()).add(name)
 
     def forget_kernels():
+        caches.shared.clear()
         for module in [sys.modules[name] for name in sys.modules if name.startswith(cuda.__name__)]:
             for value in vars(module).values():
                 getattr(value, "cache_clear", list)()
@@ -119,6 +123,48 @@ def sources(monkeypatch):
     with tn.use_backend("cupy"), setting(watcher=Spy()), np.errstate(all="ignore"):
         yield noted
     forget_kernels()
+
+
+ON_THE_HOST = """
+#include <cmath>
+using std::isfinite;
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+struct { unsigned x; } blockIdx, threadIdx;
+float __int_as_float(int);
+template <class T> T __shfl_xor_sync(unsigned, T, int);
+extern "C" void become_thread(unsigned i) { blockIdx.x = i / 256, threadIdx.x = i % 256; }
+"""
+
+
+@pytest.mark.skipif(not (shutil.which("g++") or os.environ.get("CI")), reason="needs g++")
+def test_the_check_of_the_gradients_gives_the_right_answer_on_the_host(sources, tmp_path):
+    gradients = [np.ones(size, "float32") for size in (8, 3, 6, 1100)]
+    zero = cupy_double.zeros((), "int64")
+    stepping.halt_unless_finite([cupy_double.asarray(g) for g in gradients], zero, zero)
+    ((code, _),) = sources
+    (tmp_path / "kernel.cpp").write_text(ON_THE_HOST + code)
+    build = ["g++", "-std=c++17", "-shared", "-fPIC", "kernel.cpp", "-o", "kernel.so"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    library = ctypes.CDLL(tmp_path / "kernel.so")
+
+    def halted(before=0):
+        counters = np.array([7]), np.array([before])
+        for thread in range(512):  # two whole blocks, as a launch has
+            library.become_thread(thread)
+            library.halt_unless_finite(
+                *(ctypes.c_void_p(x.ctypes.data) for x in (*counters, *gradients))
+            )
+        return counters[1][0]
+
+    assert halted() == 0
+    for g in gradients:
+        for at, bad in zip([0, len(g) // 2, -1], [np.nan, np.inf, -np.inf]):
+            g[at] = bad
+            assert (halted(), halted(before=3)) == (-7, 3)
+            g[at] = 1
 
 
 def test_every_kernel_compiles(nvrtc, sources, rng):
@@ -136,6 +182,7 @@ def test_every_kernel_compiles(nvrtc, sources, rng):
     stepping.take_batch([floats, floats.astype("uint8")], [1.0, 255.0], zero[None], zero, 1)
     update_moving_averages([floats, floats], cupy_double.zeros((2, 4), "float32"), 0.9)
     stepping.tally([floats, floats], cupy_double.zeros(2), zero, zero)
+    stepping.halt_unless_finite([floats, floats[:3]], zero, zero)
     assert set(tn.backend.mode.watcher.kernels) == set(tn.backend.kernels) - {"repeat"}
 
     for (code, options), names in sources.items():

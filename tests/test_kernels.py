@@ -198,6 +198,22 @@ def test_take_batch(dtype, kernel_backend, rng):
     assert_same_bits(map(to_host, batch), expected)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_halt_unless_finite(bad, kernel_backend):
+    def halted_by(gradients, before=0):
+        steps, halted = to_backend(np.array(7)), to_backend(np.array(before))
+        by_kernel(stepping.halt_unless_finite, [to_backend(g) for g in gradients], steps, halted)
+        return int(halted)
+
+    gradients = [np.full(size, 3e38, "float32") for size in (1, 37, 64, 150_003, *[6] * 40)]
+    assert halted_by(gradients) == 0
+    for g in (*gradients[:4], gradients[-1]):
+        for at in {0, len(g) // 2, len(g) - 1}:
+            g[at] = bad
+            assert (halted_by(gradients), halted_by(gradients, before=3)) == (-7, 3)
+            g[at] = 0
+
+
 def test_tally_keeps_the_first_bad_step(kernel_backend, rng):
     totals, steps, halted = map(to_backend, (np.zeros(2), np.array(0), np.array(0)))
     scores = rng.random((4, 2, 333), "float32")

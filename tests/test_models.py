@@ -7,8 +7,8 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits, python
-from zoo import MODELS
+from helpers import assert_agree, assert_same_bits, proving_kernels, python
+from zoo import KERNELS, MODELS
 
 import tinynet as tn
 from tinynet import layers, nests
@@ -60,19 +60,28 @@ def trained(model, digits, **options):
     return model.get_weights()
 
 
-@pytest.mark.parametrize("make", [functional, Chain, WithOps])
-def test_every_way_to_write_a_chain_is_fused_and_replayed(
-    make, kernel_backend, digits, monkeypatch
-):
+def test_a_functional_chain_is_fused_and_replayed(kernel_backend, digits, monkeypatch):
     calls, step = [], Loop.step
     monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    expected = trained(tn.Sequential(stack()), digits)
+    with proving_kernels("conv_block", "dense_block", "repeat"):
+        expected = trained(tn.Sequential(stack()), digits)
     steps = len(calls)
-    assert_same_bits(trained(make(stack()), digits), expected)
+    assert_same_bits(trained(functional(stack()), digits), expected)
     if kernel_backend == "numba":
         assert len(calls) == 2 * steps < 20
     else:  # capturing runs the Python once for each step in a graph, of 1, 4 and perhaps 32
         assert len(calls) - steps <= 40
+
+
+@pytest.mark.parametrize("make", [Chain, WithOps])
+def test_a_subclass_trains_alike_and_runs_at_every_step(make, kernel_backend, digits, monkeypatch):
+    expected, calls, step = trained(tn.Sequential(stack()), digits), [], Loop.step
+    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
+    with proving_kernels("conv_block", "dense_block", "update"):
+        found = trained(make(stack()), digits)
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_agree(actual, wanted)
+    assert len(calls) == 80
 
 
 def test_a_subclass_follows_a_change_of_its_settings(digits):
@@ -83,21 +92,18 @@ def test_a_subclass_follows_a_change_of_its_settings(digits):
                 x = layer(x)
             return x
 
-    class Untraced(Switch):
-        def call(self, x):
-            self.calls = getattr(self, "calls", 0) + 1
-            return super().call(x)
+    model, gains = Switch(stack()), []
+    model.gain, x = 1.0, digits[0][:320]
 
-    def train(kind):
-        model = kind(stack())
-        model.gain = 1.0
-        change = tn.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(model, "gain", 2.0))
-        with tn.use_backend("numpy"):
-            return model, trained(model, digits, callbacks=[change])
+    def change(batch, logs):
+        model.gain = float(batch % 3)
+        gains.append(-np.log(model(x[batch * 16 :][:16]).numpy()[:, 0]).mean())
 
-    untraced, expected = train(Untraced)
-    assert untraced.calls > 80
-    assert_same_bits(train(Switch)[1], expected)
+    model.compile("sgd", SPARSE)
+    callback = tn.callbacks.LambdaCallback(on_test_batch_begin=change)
+    loss = model.evaluate(x, np.zeros(320), 16, 0, callbacks=[callback])
+    assert len(gains) == 20
+    assert_agree(loss, np.mean(gains))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -108,7 +114,8 @@ def test_every_structure_trains_alike_on_every_backend(name, kernel_backend):
         history = model.fit(x, y, 4, 3, verbose=0, sample_weight=np.arange(12) / 6).history
         return [*history.values(), *nests.flatten(model.predict(x, 5, verbose=0))]
 
-    found = train()
+    with proving_kernels(*KERNELS[name], "update"):
+        found = train()
     with tn.use_backend("numpy"):
         for actual, expected in zip(found, train(), strict=True):
             assert_agree(actual, expected)

@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import Spy, assert_same_bits
+from helpers import Spy, assert_same_bits, proving_kernels
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from hypothesis import strategies as st
 from random_models import Expression, Stack
@@ -138,7 +138,9 @@ def replays(r):
             history = twin.fit(x, np.arange(len(x)) % 3, batch_size, verbose=0)
         return [*twin.get_weights(), history.history["loss"]]
 
-    assert_same_bits(train(None), train(Spy()))  # watched steps are never replayed
+    with tn.use_backend("numba"), proving_kernels("repeat", "update"):
+        replayed = train(None)
+    assert_same_bits(replayed, train(Spy()))  # watched steps are never replayed
 
 
 def search(check, examples, piece):

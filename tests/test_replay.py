@@ -1,5 +1,7 @@
 """A replayed step does exactly what the step's Python would have done."""
 
+import functools
+
 import numpy as np
 import pytest
 from helpers import Spy, assert_same_bits
@@ -46,7 +48,7 @@ def compare_with_ordinary_steps(digits, monkeypatch, loss=lambda: SPARSE, extra=
     return (len(calls) - steps) / steps
 
 
-@pytest.mark.parametrize("loss", [SPARSE, wrapper, losses.SparseCategoricalCrossentropy()])
+@pytest.mark.parametrize("loss", [SPARSE, losses.SparseCategoricalCrossentropy()])
 def test_replay_keeps_dropout_and_the_short_batch(loss, digits, monkeypatch):
     assert compare_with_ordinary_steps(digits, monkeypatch, lambda: loss) < 0.15
 
@@ -57,7 +59,10 @@ def test_replay_keeps_dropout_and_the_short_batch(loss, digits, monkeypatch):
         lambda model: setattr(model.optimizer, "learning_rate", 0.01),
         lambda model: setattr(model.optimizer, "beta_1", 0.5),
         lambda model: setattr(model.layers[-2], "rate", 0.6),
+        lambda model: setattr(model.layers[-2], "rate", np.float32(0.6)),
         lambda model: setattr(model.layers[0], "trainable", False),
+        lambda model: setattr(model.layers[0].kernel, "trainable", False),
+        lambda model: setattr(model.layers[0].kernel, "regularizer", tn.regularizers.L2(0.1)),
         lambda model: model.set_weights([w / 2 for w in model.get_weights()]),
     ],
 )
@@ -139,6 +144,12 @@ def test_a_users_layer_runs_at_every_step(digits, monkeypatch):
             return tn.ops.tanh(x) if self.calls % 5 == 0 else x
 
     assert compare_with_ordinary_steps(digits, monkeypatch, extra=lambda: [Alternating()]) == 1
+
+
+@pytest.mark.parametrize("disguise", [lambda f: f, functools.wraps(losses.get(SPARSE))])
+def test_a_users_loss_runs_at_every_step(disguise, digits, monkeypatch):
+    loss = disguise(lambda y_true, y_pred: wrapper(y_true, y_pred))
+    assert compare_with_ordinary_steps(digits, monkeypatch, lambda: loss) == 1
 
 
 def test_a_loss_with_state_runs_at_every_step(digits, monkeypatch):

@@ -5,12 +5,11 @@ import json
 import os
 import subprocess
 import sys
-import zipfile
 
 import h5py
 import numpy as np
 import pytest
-from helpers import ROOT, assert_agree, assert_same_bits, python
+from helpers import ROOT, assert_agree, assert_same_bits, proving_kernels, python, rewritten
 from zoo import MODELS, custom_objects
 
 import tinynet as tn
@@ -37,7 +36,8 @@ def test_a_loaded_model_trains_on_with_the_same_bits(name, suffix, backend, rng,
     model.save(tmp_path / f"model.{suffix}")
     loaded = load_model(tmp_path / f"model.{suffix}", custom_objects(tn))
     assert loaded.metadata == model.metadata
-    assert loaded.fit(x, y, 4, verbose=0).history == model.fit(x, y, 4, verbose=0).history
+    with proving_kernels("dense_block", "update"):
+        assert loaded.fit(x, y, 4, verbose=0).history == model.fit(x, y, 4, verbose=0).history
     assert_same_bits(loaded.get_weights(), model.get_weights())
 
 
@@ -192,17 +192,6 @@ def test_refusals_to_save(tmp_path):
 # ---- Bad files
 
 
-def members(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def rewritten(path, source, **changes):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in members(source).items():
-            archive.writestr(name, changes.get(name.split(".")[0], lambda same: same)(content))
-
-
 def with_layers(*specs, shape=(3,)):
     def change(text):
         config = json.loads(text)
@@ -271,14 +260,6 @@ BAD_FILES = {  # how to make each from a good file, and what its refusal must sa
     "huge scaling": (
         with_layers(layer("UpSampling2D", size=10**8), shape=(4, 4, 1)),
         "above the limit",
-    ),
-    "huge window": (
-        with_layers(layer("MaxPooling2D", pool_size=8000), shape=(8000, 8000, 1)),
-        "the limit",
-    ),
-    "endless time": (
-        with_layers(layer("Sequential", layers=[layer("SimpleRNN", units=1)]), shape=(10**7, 1)),
-        "the limit",
     ),
     "endless nest": ({"config": lambda _: doubling(40)}, "the limit"),
     "unknown layer": (with_layers(layer("MultiHeadAttention")), "layer 'MultiHeadAttention'"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Spy, assert_agree, assert_same_bits
+from helpers import Spy, assert_agree, assert_same_bits, proving_kernels
 
 import tinynet as tn
 from tinynet import layers, losses
@@ -81,7 +81,8 @@ def test_backends_share_weights_shuffles_and_masks(kernel_backend, digits):
         history = model.fit(digits[0][:40], digits[1][:40], 16, verbose=0)
         return [history.history["loss"], model.predict(digits[0][:8], verbose=0)]
 
-    found = train()
+    with proving_kernels("conv_block", "dense_block", "update"):
+        found = train()
     with tn.use_backend("numpy"):
         for actual, expected in zip(found, train()):
             assert_agree(actual, expected)
@@ -90,7 +91,7 @@ def test_backends_share_weights_shuffles_and_masks(kernel_backend, digits):
 def test_a_model_carries_on_under_another_backend(kernel_backend, rows):
     moved, stayed = classifier(optimizer="sgd"), classifier(optimizer="sgd")
     for name in (kernel_backend, "numpy", kernel_backend):
-        with tn.use_backend(name):
+        with tn.use_backend(name), proving_kernels("dense_block", "update"):
             moved.fit(*rows, verbose=0)
     stayed.fit(*rows, epochs=3, verbose=0)
     assert_agree(moved.predict(rows[0], verbose=0), stayed.predict(rows[0], verbose=0))

@@ -114,4 +114,11 @@ def subclass(keras, rng, **options):
     return model, floats(rng, 12, 3), floats(rng, 12, 1)
 
 
+# Kernels that each model's forward pass must reach, on a backend that has them
+KERNELS = {
+    "images": ("conv_block", "window_max", "normalized_exp"),
+    "branches": ("embed", "recurrence", "dense_block"),
+    "nested": ("standardize", "dense_block"),
+    "subclass": ("tanh", "dense_block"),
+}
 MODELS = {make.__name__: make for make in (images, branches, nested, subclass)}

@@ -1,37 +1,43 @@
 """tinynet: a readable, fast neural-network engine."""
 
-from tinynet import (
-    activations,
-    backend,
-    callbacks,
-    datasets,
-    initializers,
-    layers,
-    losses,
-    metrics,
-    models,
-    ops,
-    optimizers,
-    pictures,
-    plots,
-    preprocessing,
-    regularizers,
-    reports,
-    saving,
-    study,
-    utils,
-)
-from tinynet.autodiff import Tensor, grad, gradients, no_grad, op
-from tinynet.backend import get_backend, set_backend, use_backend
-from tinynet.gradcheck import gradcheck
-from tinynet.layers import Input, Layer
-from tinynet.layers.layer import Variable
-from tinynet.losses import Loss
-from tinynet.metrics import Metric
-from tinynet.models import Model, Sequential
-from tinynet.optimizers import Optimizer
-from tinynet.regularizers import Regularizer
-from tinynet.study import detect_anomaly, draw_graph, explain
+from tinynet.interrupts import uninterrupted
+
+with uninterrupted():
+    from tinynet import (
+        activations,
+        backend,
+        callbacks,
+        datasets,
+        initializers,
+        layers,
+        losses,
+        metrics,
+        models,
+        ops,
+        optimizers,
+        pictures,
+        plots,
+        preprocessing,
+        regularizers,
+        reports,
+        saving,
+        study,
+        utils,
+    )
+    from tinynet.autodiff import Tensor, no_grad
+    from tinynet.backend import get_backend, set_backend, use_backend
+    from tinynet.gradcheck import gradcheck
+    from tinynet.layers import Input, Layer
+    from tinynet.layers.variable import Variable
+    from tinynet.losses import Loss
+    from tinynet.metrics import Metric
+    from tinynet.models import Model, Sequential
+    from tinynet.ops import numpy_names as _
+    from tinynet.optimizers import Optimizer
+    from tinynet.regularizers import Regularizer
+    from tinynet.study import detect_anomaly, draw_graph, explain
+    from tinynet.transforms import grad, gradients
+    from tinynet.user_ops import op
 
 __version__ = "0.2.0"
 

@@ -11,16 +11,17 @@ import functools
 import heapq
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress, count
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend
+from tinynet import backend, cuts, nests, numpy_calls, trials
 from tinynet.backend import Array, mode, setting
+from tinynet.cuts import Cut, Cuts, serials
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
@@ -28,31 +29,66 @@ Inputs = tuple[Any, ...]  # tensors, or None where an optional input was left ou
 Settings = tuple[tuple[Any, ...], dict[str, Any]]  # by position, and by name
 Primitive = tuple[Any, ...]  # the value, then a rule (g, y) -> gradient for each input
 
+AMBIGUOUS_UPDATE = (
+    "This could change a tracked parameter or make a new tensor. To change the parameter, do it "
+    "inside `with tn.no_grad():`. For a new tensor, write `y = x + ...` in place of `x += ...`."
+)
+
 
 class Tensor:
     """An array that remembers how it was computed."""
 
     requires_grad = False
-    grad: Tensor | None = None
     node: Node | None = None  # None for a leaf of the graph
     logits: Tensor | None = None  # on a softmax's result, its input: losses start from there
     version = 0  # counts the changes in place
     assignable = False  # true for tensors that a user or a layer made, not for results of ops
+    _grad: Tensor | Cut | None = None
+
+    # Where the graph was cut; see `cuts.py`.
+    cuts_behind: Cuts = ()
+    cuts_ahead: Cuts = ()
+    exit: Cut | None = None  # where this tensor, or one made from it, last left for NumPy
+    was_constant = False  # it was not tracked when an op last used it
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        array = backend.own_copy(data.data if isinstance(data, Tensor) else data)
+        if not requires_grad and mode.recording and holds_tracked(data):
+            if not isinstance(data, Tensor):
+                raise TypeError("tn.Tensor would drop these tensors' gradients. Use tn.ops.stack.")
+            cuts.note_exit([data], "tn.Tensor", "Use the tensor itself, or call its .detach().")
+        array = backend.own_copy(data.data if isinstance(data, Tensor) else noted(data))
         if array.dtype.kind not in "biuf":
             raise TypeError(f"A Tensor holds real numbers, not values of type {array.dtype}.")
         self._data = array.astype(float) if requires_grad and array.dtype.kind != "f" else array
-        self.requires_grad = requires_grad
-        self.assignable = True
+        self.requires_grad, self.assignable, self.version = requires_grad, True, 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An unpickled array may be a read-only memory map, as joblib passes large ones."""
+        vars(self).update(state, _data=backend.own_copy(state["_data"]))
 
     @property
     def data(self) -> Array:
-        """The array itself, on the backend in use. For writing ops: never change it."""
+        """The array itself, on the backend in use."""
         if type(self._data) is not backend.xp.ndarray:
             self._data = backend.to_backend(self._data)
         return self._data
+
+    @data.setter
+    def data(self, array: Any) -> None:
+        if array is self._data:  # `p.data -= 1` has changed it already
+            self.note_change()
+        else:
+            self.assign(array)
+
+    @property
+    def grad(self) -> Tensor | None:
+        if isinstance(self._grad, Cut):
+            raise self._grad.error("this tensor")
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        self._grad = value
 
     @property
     def shape(self) -> Shape:
@@ -76,12 +112,17 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """A read-only copy of the values."""
-        values = np.array(self)
+        values = np.array(backend.to_host(self._data))
         values.flags.writeable = False
         return values
 
     def item(self) -> Any:
         return self._data.item()
+
+    def detach(self) -> Tensor:
+        """The same values, as a constant."""
+        with setting(recording=False):
+            return Tensor(self)
 
     def assign(self, value: Any) -> None:
         """Overwrite the values of a parameter."""
@@ -90,16 +131,48 @@ class Tensor:
             raise ValueError("The result of an op cannot be assigned to. Make a Tensor of it.")
         if value.shape != self.shape:
             raise ValueError(f"Cannot assign shape {value.shape} to a tensor of {self.shape}.")
-        self.data[...] = value.data
+        if mode.arguments and mode.recording and value.requires_grad:
+            cuts.note_exit([value], "assign", "Compute with the value itself, not a copy of it.")
+        array = self.data
+        self.note_change()
+        array[...] = value.data
+
+    def note_change(self) -> None:
+        """Call this before changing `data` in place."""
+        trials.remember(self)
         self.version += 1
+        self.cuts_ahead, self.exit, self.was_constant = (), None, False
+
+    def in_place(self, op: Callable[..., Tensor], other: Any) -> Tensor:
+        """`+=` and its kin. They change a parameter in place, and make a new tensor of the rest."""
+        if not (self.assignable and self.requires_grad):
+            return op(self, other)
+        if mode.recording:
+            other = as_tensor(other, like=self)
+            if other.requires_grad and self not in set(cuts.behind([other])):
+                return op(self, other)  # a sum that starts from a bias
+            raise ValueError(AMBIGUOUS_UPDATE)
+        self.assign(op(self, other))
+        return self
 
     def backward(self, gradient: Any = None) -> None:
         """Add this tensor's gradient to `.grad` of each tracked tensor that it came from."""
         if not self.requires_grad:
+            if self.cuts_behind:
+                raise self.cuts_behind[-1].error("every tensor with requires_grad=True")
             raise ValueError("This tensor does not depend on any with requires_grad=True.")
-        with no_grad():
-            for tensor, g in backpropagate(self, gradient):
-                tensor.grad = g if tensor.grad is None else tensor.grad + g
+        with setting(recording=False, cut=None):
+            found = dict(backpropagate(self, gradient))
+        met = cuts.cuts_among(visited := list(found))
+        lost = {x: cuts.cut_off(x, met) for x in found} if met else {}
+        unrecorded = cuts.mark_unrecorded(visited, (), "backward()")
+        for x, g in found.items():
+            if lost.get(x) or isinstance(x._grad, Cut):
+                x._grad = lost.get(x) or x._grad
+            else:  # an array of its own, which the user may scale in place
+                total = g.data.copy() if x._grad is None else as_tensor(x._grad).data + g.data
+                x._grad = wrap(total)
+                x._grad.cuts_behind, x._grad.assignable = unrecorded, True
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return sum(self, axis, keepdims)
@@ -109,6 +182,9 @@ class Tensor:
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return max(self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return min(self, axis, keepdims)
 
     def reshape(self, *shape: Any) -> Tensor:
         return reshape(self, shape[0] if len(shape) == 1 else shape)
@@ -126,6 +202,12 @@ class Tensor:
     def __rpow__(self, other: Any) -> Tensor: return power(other, self)
     def __matmul__(self, other: Any) -> Tensor: return matmul(self, other)
     def __rmatmul__(self, other: Any) -> Tensor: return matmul(other, self)
+    def __iadd__(self, other: Any) -> Tensor: return self.in_place(add, other)
+    def __isub__(self, other: Any) -> Tensor: return self.in_place(subtract, other)
+    def __imul__(self, other: Any) -> Tensor: return self.in_place(multiply, other)
+    def __itruediv__(self, other: Any) -> Tensor: return self.in_place(divide, other)
+    def __ipow__(self, other: Any) -> Tensor: return self.in_place(power, other)
+    def __imatmul__(self, other: Any) -> Tensor: return self.in_place(matmul, other)
     def __neg__(self) -> Tensor: return negative(self)
     def __abs__(self) -> Tensor: return self * wrap(np.sign(self.data))
     def __lt__(self, other: Any) -> Tensor: return compare(np.less, self, other)
@@ -139,23 +221,34 @@ class Tensor:
     def __len__(self) -> int: return len(self._data)
     def __bool__(self) -> bool: return bool(self._data)
     def __int__(self) -> int: return int(self.item())
-    def __float__(self) -> float: return float(self.item())
+    def __round__(self, digits: int | None = None) -> Any: return round(self.item(), digits)
     def __format__(self, spec: str) -> str: return format(self.item(), spec) if spec else str(self)
     # fmt: on
 
     __hash__ = object.__hash__
 
+    def __float__(self) -> float:
+        if self.requires_grad and mode.recording:
+            cause, advice = "float() or math", "Use tn.ops, or .item() where a constant is meant."
+            cuts.refuse_inside_grad(self, cause, advice)
+            cuts.note_exit([self], cause, advice)
+        return float(self.item())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.requires_grad and mode.recording:
+            numpy_calls.refuse_hidden_conversion(sys._getframe(1))
+            if (
+                mode.since or not self.assignable
+            ):  # elsewhere, converting a parameter is only looking at it
+                cuts.note_exit([self], "a conversion to a NumPy array")
         return np.array(backend.to_host(self._data), dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """Track `array + tensor`, and never let NumPy drop a gradient unnoticed."""
-        if method == "__call__" and not options and ufunc in OPERATORS:
-            return OPERATORS[ufunc](*inputs)
-        if self.requires_grad and mode.recording and "?" not in ufunc.types[0][-1]:
-            raise TypeError(f"np.{ufunc.__name__} has no gradient. Use tn.ops, or .numpy().")
-        arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
-        return getattr(ufunc, method)(*arrays, **options)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return numpy_calls.call(function, args, named)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        return numpy_calls.call(function, args, named)
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
@@ -174,9 +267,16 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, (int, float)):
-        is_float = like is not None and (dtype := like.dtype).kind == "f"
-        return wrap(backend.scalar(value, dtype if is_float else None))
-    return Tensor(value)
+        if like is not None and like.dtype.kind == "f":
+            return wrap(backend.scalar(noted(value), like.dtype))
+        dtype = mode.precision if isinstance(value, float) else None
+        return wrap(backend.scalar(noted(value), dtype))
+    if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in nests.flatten(value)):
+        return join(*(x[None] for x in as_tensors(tuple(value))), axis=0)
+    x = Tensor(value)
+    if mode.precision is not None and x.dtype.kind == "f" and x.dtype != mode.precision:
+        return wrap(x._data.astype(mode.precision))  # or all that follows would be float64
+    return x
 
 
 def as_tensors(values: Inputs) -> Inputs:
@@ -188,15 +288,28 @@ def as_tensors(values: Inputs) -> Inputs:
     return tuple(tensors)
 
 
+def holds_tracked(nest: Any) -> bool:
+    return any(isinstance(x, Tensor) and x.requires_grad for x in nests.flatten(nest))
+
+
+def noted(value: Any) -> Any:
+    """For `user_ops`, which must know whether a gradient rule computed with NumPy's floats."""
+    if mode.numpy_operands is not None and hasattr(value, "dtype") and value.dtype.kind == "f":
+        mode.numpy_operands.append(value)
+    return value
+
+
 def frozen_index(key: Any) -> tuple[Any, ...]:
     """An index whose arrays are our own copies, on the backend in use."""
     parts = key if isinstance(key, tuple) else (key,)
     return tuple(Tensor(p).data if isinstance(p, list | np.ndarray | Tensor) else p for p in parts)
 
 
-def no_grad() -> AbstractContextManager[None]:
+@contextmanager
+def no_grad() -> Iterator[None]:
     """Inside this block, ops build no graph."""
-    return setting(recording=False)
+    with setting(recording=False, cut=Cut.here("no_grad", "Compute it outside that block.")):
+        yield
 
 
 # ---- Declaring an op
@@ -222,8 +335,8 @@ class Node:
         return self.op(*inputs, *settings, **named)
 
 
+INPUTS_COME_FIRST = "Only its inputs get gradients: the parameters that have no default."
 OPS: dict[str, Op] = {}  # tinynet's own ops, each of which the tests check
-serials = count()
 
 
 class Op:
@@ -233,6 +346,8 @@ class Op:
     are the parameters that have no default.
     """
 
+    keeps_integers = False
+
     def __init__(self, function: Callable[..., Any], is_primitive: bool) -> None:
         functools.update_wrapper(self, function)
         self.function, self.is_primitive, self.name = function, is_primitive, function.__name__
@@ -240,7 +355,7 @@ class Op:
         required = code.co_argcount - len(function.__defaults__ or ())
         self.arity = code.co_posonlyargcount or required or sys.maxsize  # or any number
         self.input_names = () if code.co_posonlyargcount else code.co_varnames[:required]
-        self.is_builtin = function.__module__.startswith("tinynet.")
+        self.is_builtin = cuts.package_of(function.__globals__) == "tinynet"
         if self.is_builtin:
             OPS[self.name] = self
 
@@ -248,44 +363,93 @@ class Op:
         if named:
             args += tuple(named.pop(key) for key in self.input_names[len(args) :] if key in named)
         inputs, settings = args[: self.arity], args[self.arity :]
-        is_tracked, version = False, 0
         for x in inputs:
-            if isinstance(x, Tensor):
-                is_tracked, version = is_tracked or x.requires_grad, version + x.version
-            elif x is not None:
+            if not isinstance(x, Tensor) and x is not None:
                 inputs = as_tensors(inputs)
+                break
 
         kernel = backend.kernels.get(self.name) if self.is_builtin and mode.kernels else None
+        if (settings or named) and any(map(is_tracked, (*settings, *named.values()))):
+            kernel = None  # which would take the setting for a plain number
+            if self.is_primitive and mode.recording:
+                raise TypeError(
+                    f"A setting of {self.name} is a tracked tensor. {INPUTS_COME_FIRST}"
+                )
         if kernel and (result := kernel.forward(inputs, settings, named)):
             value, rules = result
         elif self.is_primitive:
-            result = self.function(*inputs, *settings, **named)
-            value, rules, kernel = result[0], result[1:], None
-            if value.base is not None and any(x.assignable for x in inputs):
-                value = value.copy()  # a view would change when its parameter does
+            result = self.evaluate(inputs, settings, named)
+            value, rules, kernel = self.own_array(result[0], inputs), result[1:], None
         else:
-            return self.function(*inputs, *settings, **named)  # its parts record themselves
+            return self.evaluate(inputs, settings, named)  # its parts record themselves
 
         y = wrap(value)
-        if is_tracked and rules and mode.recording:
-            given = (settings, named) if settings or named else None
-            y.node = Node(next(serials), self, inputs, version, given, rules, kernel)
-            y.requires_grad = True
+        if rules:
+            self.record(y, inputs, (settings, named) if settings or named else None, rules, kernel)
         if mode.watcher:
             mode.watcher.forward(self, inputs, y, kernel)
         return y
+
+    def evaluate(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if inputs and inputs[0].dtype.kind != "f" and not self.keeps_integers:
+            inputs = widened(self, inputs)
+        return self.function(*inputs, *settings, **named)
+
+    def own_array(self, value: Array, inputs: Inputs) -> Array:
+        if value.base is not None and any(x is not None and x.assignable for x in inputs):
+            value = value.copy()  # a view would change when its parameter does
+        if mode.precision is not None and value.dtype == np.float64 and self is not cast:  # noqa: SIM102
+            if not any(x is not None and x.dtype == np.float64 for x in inputs):
+                return value.astype(mode.precision)  # NumPy's answer to integers among floats
+        return value
+
+    def record(
+        self, y: Tensor, inputs: Inputs, settings: Settings | None, rules: Any, kernel: Any
+    ) -> None:
+        """Leave a node on `y`, or else a note of why it has none."""
+        is_needed, version = False, 0
+        behind: Cuts = ()
+        for x in inputs:
+            if x is not None:
+                is_needed, version = is_needed or x.requires_grad, version + x.version
+                behind = cuts.merged(behind, x.cuts_behind) if x.cuts_behind else behind
+                if x.assignable:
+                    x.was_constant = not x.requires_grad
+        if is_needed and mode.recording:
+            y.node = Node(next(serials), self, inputs, version, settings, rules, kernel)
+            y.requires_grad = True
+        elif is_needed or behind:
+            y.cuts_behind = cuts.merged(behind, (mode.cut,)) if is_needed and mode.cut else behind
 
     def __reduce__(self) -> str:
         return self.name  # copied and pickled by name, like a function
 
 
-def op(function: Callable[..., Primitive]) -> Op:
-    """Declare a primitive: a function that returns its value, then a gradient rule for each input.
+def is_tracked(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.requires_grad
 
-    Compute the value from the inputs' `.data`. Write the rules with tensors, so that they can be
-    differentiated in turn; the engine undoes any broadcasting.
-    """
+
+def widened(op: Op, inputs: Inputs) -> Inputs:
+    """With no float among them, NumPy would let small integers wrap, or go on in float16."""
+    kinds = {x.dtype.kind for x in inputs if x is not None}
+    if "f" in kinds or (kinds == {"b"} and op in (add, multiply)):  # "or" and "and" of masks
+        return inputs
+    least = np.int64 if op.is_primitive else np.float32
+    return tuple(
+        x if x is None else wrap(x.data.astype(np.promote_types(x.dtype, least))) for x in inputs
+    )
+
+
+def op(function: Callable[..., Primitive]) -> Op:
+    """Declare a primitive: a function that returns its value, then a rule for each input."""
     return Op(function, is_primitive=True)
+
+
+def selection(function: Callable[..., Primitive]) -> Op:
+    """Declare a primitive that only picks or moves values, so that integers keep their type."""
+    declared = op(function)
+    declared.keeps_integers = True
+    return declared
 
 
 def composite(function: Callable[..., Tensor]) -> Op:
@@ -297,7 +461,7 @@ def composite(function: Callable[..., Tensor]) -> Op:
 
 
 def backpropagate(
-    output: Tensor, seed: Any = None, stop_at: Sequence[Tensor] = ()
+    output: Tensor, seed: Any = None, stops: Container[Tensor] = ()
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each tracked tensor behind `output` with its gradient, by the chain rule."""
     if seed is None and output.size != 1:
@@ -307,7 +471,6 @@ def backpropagate(
         raise ValueError(f"The gradient has shape {seed.shape}, but the tensor {output.shape}.")
     seed = seed if seed.dtype == output.dtype else cast(seed, output.dtype)
 
-    stops = set(stop_at)
     pending = {output: seed}  # the sum, so far, of what each tensor's users sent back
     newest_first = [(0.0, output)] if output.node and output not in stops else []
     while newest_first:
@@ -331,13 +494,14 @@ def boxed(share: Any) -> Tensor:
 
 def input_gradients(y: Tensor, g: Tensor) -> list[tuple[Tensor, Tensor]]:
     """One step back: from the gradient of an op's result to those of its tracked inputs."""
-    node, version = y.node, 0
+    node, version = y.node, y.version
     assert node
     for x in node.inputs:
         version += 0 if x is None else x.version
     if version != node.version:
         name = node.op.name
-        raise RuntimeError(f"An input of {name} was updated after the forward pass. Rerun it.")
+        what = "The result" if y.version else "An input"
+        raise RuntimeError(f"{what} of {name} was updated after the forward pass. Rerun it.")
 
     if node.kernel:  # its gradients have no graph, and belong to the backend that ran it
         is_usable = not mode.recording and node.kernel is backend.kernels.get(node.op.name)
@@ -357,7 +521,8 @@ def through_readable_op(node: Node, g: Tensor) -> list[tuple[Tensor, Tensor]]:
     with setting(recording=True, kernels=False):
         twins = [identity(x) if need else x for x, need in zip(node.inputs, needs)]
         again = node.rerun(twins)
-    shares = gradients(again, list(compress(twins, needs)), g, mode.recording)
+    found = dict(backpropagate(again, g, stops={x for x in twins if x is not None}))
+    shares = [gradient_in(found, twin) for twin in compress(twins, needs)]
     return list(zip(compress(node.inputs, needs), shares))
 
 
@@ -371,62 +536,22 @@ def unbroadcast(g: Tensor, x: Tensor, op: Op) -> Tensor:
     return g if g.dtype == x.dtype else cast(g, x.dtype)
 
 
-def gradients(
-    output: Tensor, inputs: Sequence[Tensor], seed: Any = None, record: bool = False
-) -> list[Tensor]:
-    """The gradient for each of `inputs`. With `record`, they can be differentiated again."""
-    found: dict[Tensor, Tensor | None] = dict.fromkeys(inputs)
-    with setting(recording=record):
-        for tensor, g in backpropagate(output, seed, stop_at=inputs):
-            if tensor in found:
-                found[tensor] = g
-    return [wrap(np.zeros_like(x.data)) if (slope := found[x]) is None else slope for x in inputs]
-
-
-def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """The function that gives the gradient of the scalar `f`. It nests: `grad(grad(f))`."""
-
-    def gradient_of_f(*args: Any, **named: Any) -> Any:
-        positions = [argnums] if isinstance(argnums, int) else argnums
-        arguments, outer_is_recording = list(args), mode.recording
-        with setting(recording=True):
-            for i in positions:
-                # A node of its own keeps this derivative apart from an enclosing one.
-                tracked = isinstance(args[i], Tensor) and args[i].requires_grad
-                arguments[i] = identity(args[i]) if tracked else Tensor(args[i], True)
-            output = as_tensor(f(*arguments, **named))
-        inputs = [arguments[i] for i in positions]
-        # Record only for a derivative that encloses this one: it shows as a leaf that is not ours.
-        found = gradients(
-            output, inputs, record=outer_is_recording and bool(leaves(output) - {*inputs})
-        )
-        return found[0] if isinstance(argnums, int) else tuple(found)
-
-    return gradient_of_f
-
-
-def leaves(output: Tensor) -> set[Tensor]:
-    seen, unvisited = {output}, [output]
-    while unvisited:
-        if node := unvisited.pop().node:
-            new = {x for x in node.inputs if x is not None and x.requires_grad} - seen
-            seen |= new
-            unvisited += new
-    return {x for x in seen if x.node is None}
+def gradient_in(found: dict[Tensor, Tensor], x: Tensor) -> Tensor:
+    return found[x] if x in found else wrap(np.zeros_like(x.data))
 
 
 # ---- The primitives behind Tensor's operators
 
 
-@op
+@selection
 def identity(x: Tensor) -> Primitive:
     return x.data.view(), lambda g, y: g
 
 
-@op
+@selection
 def cast(x: Tensor, /, dtype: Any) -> Primitive:
-    is_float = np.dtype(dtype).kind == "f"
-    return x.data.astype(dtype), lambda g, y: g * is_float
+    value = x.data.astype(dtype)
+    return (value, lambda g, y: g) if value.dtype.kind == "f" else (value,)  # steps have no slope
 
 
 @op
@@ -435,23 +560,23 @@ def negative(x: Tensor) -> Primitive:
 
 
 @op
-def add(a: Tensor, b: Tensor) -> Primitive:
-    return a.data + b.data, lambda g, y: g, lambda g, y: g
+def add(x1: Tensor, x2: Tensor) -> Primitive:
+    return x1.data + x2.data, lambda g, y: g, lambda g, y: g
 
 
 @op
-def subtract(a: Tensor, b: Tensor) -> Primitive:
-    return a.data - b.data, lambda g, y: g, lambda g, y: -g
+def subtract(x1: Tensor, x2: Tensor) -> Primitive:
+    return x1.data - x2.data, lambda g, y: g, lambda g, y: -g
 
 
 @op
-def multiply(a: Tensor, b: Tensor) -> Primitive:
-    return a.data * b.data, lambda g, y: g * b, lambda g, y: g * a
+def multiply(x1: Tensor, x2: Tensor) -> Primitive:
+    return x1.data * x2.data, lambda g, y: g * x2, lambda g, y: g * x1
 
 
 @op
-def divide(a: Tensor, b: Tensor) -> Primitive:
-    return a.data / b.data, lambda g, y: g / b, lambda g, y: -g * y / b
+def divide(x1: Tensor, x2: Tensor) -> Primitive:
+    return x1.data / x2.data, lambda g, y: g / x2, lambda g, y: -g * y / x2
 
 
 @op
@@ -460,12 +585,12 @@ def log(x: Tensor) -> Primitive:
 
 
 @op
-def power(a: Tensor, b: Tensor) -> Primitive:
-    # The comparisons turn 0 * inf into the 0 that the limit gives, for a ** 0 and 0 ** b.
+def power(x1: Tensor, x2: Tensor) -> Primitive:
+    # The comparisons turn 0 * inf into the 0 that the limit gives, for x1 ** 0 and 0 ** x2.
     return (
-        a.data**b.data,
-        lambda g, y: g * b * a ** (b - 1 + ((a == 0) * (b == 0))),
-        lambda g, y: g * y * log(a + (a == 0)),
+        x1.data**x2.data,
+        lambda g, y: g * x2 * x1 ** (x2 - 1 + ((x1 == 0) * (x2 == 0))),
+        lambda g, y: g * y * log(x1 + (x1 == 0)),
     )
 
 
@@ -479,14 +604,14 @@ def matrix_product(a: Tensor, b: Tensor) -> Primitive:
     )
 
 
-def matmul(a: Any, b: Any) -> Tensor:
+def matmul(x1: Any, x2: Any) -> Tensor:
     """As in NumPy, a vector on the left counts as a row and one on the right as a column."""
-    a, b = as_tensor(a), as_tensor(b)
-    if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
-        raise ValueError(f"Shapes {a.shape} and {b.shape} do not fit in a matrix product.")
-    if b.ndim == 1:
-        return matmul(a, b[:, None])[..., 0]
-    return matrix_product(a[None], b)[..., 0, :] if a.ndim == 1 else matrix_product(a, b)
+    x1, x2 = as_tensor(x1), as_tensor(x2)
+    if 0 in (x1.ndim, x2.ndim) or x1.shape[-1] != x2.shape[-2 if x2.ndim > 1 else 0]:
+        raise ValueError(f"Shapes {x1.shape} and {x2.shape} do not fit in a matrix product.")
+    if x2.ndim == 1:
+        return matmul(x1, x2[:, None])[..., 0]
+    return matrix_product(x1[None], x2)[..., 0, :] if x1.ndim == 1 else matrix_product(x1, x2)
 
 
 @op
@@ -495,13 +620,22 @@ def sum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Primitive:
     return total, lambda g, y: broadcast_to(keep_axes(g, x, axis), x.shape)
 
 
-@op
+@selection
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Primitive:
-    def split_among_ties(g: Tensor, y: Tensor) -> Tensor:
+    return x.data.max(axes_of(x, axis), keepdims=keepdims), split_among_ties(x, axis)
+
+
+@selection
+def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Primitive:
+    return x.data.min(axes_of(x, axis), keepdims=keepdims), split_among_ties(x, axis)
+
+
+def split_among_ties(x: Tensor, axis: Axes) -> Callable[[Tensor, Tensor], Tensor]:
+    def rule(g: Tensor, y: Tensor) -> Tensor:
         ties = cast(x == keep_axes(y, x, axis), x.dtype)
         return keep_axes(g, x, axis) * ties / ties.sum(axis, keepdims=True)
 
-    return x.data.max(axes_of(x, axis), keepdims=keepdims), split_among_ties
+    return rule
 
 
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -519,28 +653,28 @@ def keep_axes(reduced: Tensor, x: Tensor, axis: Axes) -> Tensor:
     return reduced.reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
 
 
-@op
+@selection
 def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Primitive:
     return np.broadcast_to(x.data, tuple(shape)), lambda g, y: g
 
 
-@op
+@selection
 def reshape(x: Tensor, /, newshape: int | Sequence[int]) -> Primitive:
     return x.data.reshape(newshape), lambda g, y: g.reshape(x.shape)
 
 
-@op
+@selection
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Primitive:
     order = axes_of(x, range(x.ndim)[::-1] if axes is None else axes)
     return x.data.transpose(order), lambda g, y: transpose(g, np.argsort(order).tolist())
 
 
-@op
+@selection
 def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Primitive:
     return x.data.swapaxes(axis1, axis2), lambda g, y: swapaxes(g, axis1, axis2)
 
 
-@op
+@selection
 def get_item(x: Tensor, /, key: tuple[Any, ...]) -> Primitive:
     backend.check_index(x.shape, key)
     return x.data[key], lambda g, y: scatter_add(g, key, x.shape)
@@ -559,19 +693,18 @@ def scatter_add(x: Tensor, /, key: tuple[Any, ...], shape: Shape) -> Primitive:
     return total.astype(x.dtype, copy=False), lambda g, y: get_item(g, key)
 
 
+@selection
+def join(*xs: Tensor, axis: int) -> Primitive:
+    before = (slice(None),) * axes_of(xs[0], axis)[0]
+    edges = accumulate((x.shape[axis] for x in xs), initial=0)
+    parts = [(*before, slice(*edge)) for edge in pairwise(edges)]
+    joined = np.concatenate([x.data for x in xs], axis)
+    return joined, *(lambda g, y, part=part: g[part] for part in parts)
+
+
 def compare(test: np.ufunc, a: Any, b: Any) -> Tensor:
     """A mask of booleans, which has no gradient."""
     if b is None or isinstance(b, str):
         return NotImplemented
     a = as_tensor(a)
     return wrap(test(a.data, as_tensor(b, like=a).data))
-
-
-OPERATORS: dict[np.ufunc, Callable[..., Tensor]] = {
-    np.add: add,
-    np.subtract: subtract,
-    np.multiply: multiply,
-    np.divide: divide,
-    np.power: power,
-    np.matmul: matmul,
-}

@@ -35,6 +35,16 @@ class Mode(threading.local):
     stepping = False  # inside a model's step, which must not look at values: a GPU would wait
     watcher: Any = None  # is told of each op, forward and backward
     replay: Any = None  # the replay that the present step is being captured for
+    eager = False  # each layer runs its own Python, with no fusion and no replay
+    precision: np.dtype | None = None  # inside a model, the type of its floats
+    halted: Array = None  # inside a training step, non-zero once it must change no weight
+    undo: Any = None  # inside a trial, what `trials.remember` has noted
+
+    # For telling where a graph was cut
+    cut: Any = None  # why ops build no graph, while `recording` is off
+    since = 0  # the serial at which the enclosing `tn.grad` or training step began
+    arguments: tuple[Any, ...] = ()  # the tensors that the enclosing `tn.grad`s differentiate for
+    numpy_operands: list[Array] | None = None  # inside a user's gradient rule, those that it used
 
 
 mode = Mode()

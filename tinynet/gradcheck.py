@@ -1,7 +1,6 @@
 """Compare the gradients that the engine computes with finite differences."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend
-from tinynet.autodiff import Node, Tensor, as_tensor, gradients, no_grad
+from tinynet.autodiff import Node, Tensor, as_tensor, backpropagate, gradient_in, no_grad
 from tinynet.backend import setting
+from tinynet.trials import leaving_no_trace
 
 STEP = 1e-6
 # How many elements are nudged, at most: of an input, of a weight, and of one op's input.
@@ -67,9 +67,11 @@ def gradcheck(f: Callable[..., Any], *arrays: Any, tolerance: float = 1e-4) -> G
 
     `f` is a function of tensors, a layer or a model. If the check fails, each op is tried alone.
     """
-    statistics, f = statistics_of(f), with_frozen_draws(f)
+    f = leaving_no_trace()(f)  # so each call has the same dropout masks and running statistics
     inputs = {f"input {i}": Tensor(np.array(x, np.float64), True) for i, x in enumerate(arrays)}
-    with setting(recording=True, kernels=False), in_float64(statistics):
+    for x in inputs.values():
+        x.assignable = False  # it is no parameter, so `x += 1` makes a new tensor
+    with setting(recording=True, kernels=False, precision=np.dtype(np.float64)):
         behind = tensors_behind(as_tensor(f(*inputs.values())))
         given = set(inputs.values())
         weights = [x for x in behind if x.requires_grad and not x.node and x not in given]
@@ -94,36 +96,6 @@ def gradcheck(f: Callable[..., Any], *arrays: Any, tolerance: float = 1e-4) -> G
                     nearby.diagnosis = "Several kinks meet at these inputs, so this is near them."
                     return nearby
     return result
-
-
-def statistics_of(f: Any) -> list[Tensor]:
-    """The running statistics of the layers that `f` names, which a check must not move."""
-    names = inspect.getclosurevars(f)[:2] if inspect.isfunction(f) else ({"f": f},)
-    owners = [x for scope in names for x in scope.values() if hasattr(x, "own_weights")]
-    return [w for owner in owners for w in owner.non_trainable_weights]
-
-
-def with_frozen_draws(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Each call of `f` gets the first one's dropout masks, as if it were a step on replay."""
-
-    class Draws:
-        def __init__(self) -> None:
-            self.values: list[Any] = []
-            self.used = 0
-
-        def slot(self, compute: Callable[[], float], dtype: Any) -> Any:
-            if self.used == len(self.values):
-                self.values.append(backend.xp.full((), compute(), dtype))
-            self.used += 1
-            return self.values[self.used - 1]
-
-    def frozen(*inputs: Tensor) -> Any:
-        draws.used = 0
-        with setting(replay=draws):
-            return f(*inputs)
-
-    draws = Draws()
-    return frozen
 
 
 @contextmanager
@@ -160,7 +132,9 @@ def compare(
     output, rng = as_tensor(run()), np.random.default_rng(0)
     # Random weights on the outputs, since errors could cancel in a plain sum.
     mix = np.asarray(rng.uniform(0.5, 1.5, output.shape) if output.size > 1 else scale)
-    analytic = gradients(output, list(tensors.values()), np.broadcast_to(mix, output.shape))
+    with setting(recording=False):  # a graph that was cut is a finding here, and no error
+        found = dict(backpropagate(output, np.broadcast_to(mix, output.shape)))
+    analytic = [gradient_in(found, x) for x in tensors.values()]
 
     def evaluate() -> np.ndarray:
         with no_grad():

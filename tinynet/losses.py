@@ -1,4 +1,4 @@
-"""Losses. A function gives one value for each example; calling a class gives their mean."""
+"""Losses. A function gives one value for each example; calling a class reduces them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,11 @@ from tinynet import ops, targets
 from tinynet.arguments import Configurable, look_up, refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.ops import loss
+from tinynet.origins import is_overridden
 
 LossFunction = Callable[[Tensor, Tensor], Any]
+MEANS = ("sum_over_batch_size", "mean")
+REDUCTIONS = (*MEANS, "mean_with_sample_weight", "sum", "none", None)
 EPSILON = 1e-7  # how near to 0 and 1 Keras lets a probability come
 
 
@@ -56,6 +59,10 @@ def binary_crossentropy(
 ) -> Tensor:
     """-mean(y_true * log(y_pred) + (1 - y_true) * log(1 - y_pred)), for yes-or-no targets."""
     refuse_unsupported("binary_crossentropy", **others)
+    y_pred = as_tensor(y_pred)
+    # For the "accuracy" that follows: these are yes-or-no answers, and yes begins here.
+    are_logits = from_logits and own_logits(y_pred) is None
+    vars(y_pred).setdefault("threshold", 0.0 if are_logits else 0.5)
     y_true, y_pred = targets.binary_pair(y_true, y_pred)
     y_true = smooth(y_true, label_smoothing, 2)
     if (logits := own_logits(y_pred)) is not None or from_logits:
@@ -88,18 +95,38 @@ def weighted(values: Tensor, weights: Tensor) -> Tensor:
 class Loss(Configurable):
     """Subclasses define `call`, which gives one value for each example."""
 
-    def __init__(self, name: str | None = None, **others: Any) -> None:
-        refuse_unsupported(type(self).__name__, **others)
-        self.name = name or snake_case(type(self).__name__)
+    reduction: str | None = "sum_over_batch_size"
+
+    def __init__(
+        self,
+        name: str | None = None,
+        reduction: Any = "sum_over_batch_size",
+        dtype: Any = None,
+        **others: Any,
+    ) -> None:
+        refuse_unsupported(type(self).__name__, dtype=dtype, **others)
+        if reduction not in REDUCTIONS:
+            raise ValueError(f"reduction must be one of {REDUCTIONS}, not {reduction!r}.")
+        self.name, self.reduction = name or snake_case(type(self).__name__), reduction
+
+    @property
+    def is_plain_mean(self) -> bool:
+        """Whether calling it only takes the mean of `call`."""
+        return self.reduction in MEANS and not is_overridden(self, "__call__")
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        values = self.call(as_tensor(y_true), as_tensor(y_pred))
-        if sample_weight is not None:
-            values = weighted(values, ops.cast(as_tensor(sample_weight), values.dtype))
-        return values.mean()
+        values = as_tensor(self.call(as_tensor(y_true), as_tensor(y_pred)))
+        weights = None if sample_weight is None else ops.cast(sample_weight, values.dtype)
+        terms = values if weights is None else weighted(values, weights)
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            total = weights.sum()
+            return terms.sum() / ops.where(total == 0, 1, total)
+        if self.reduction in ("none", None):
+            return terms
+        return terms.sum() if self.reduction == "sum" else terms.mean()
 
 
 class SparseCategoricalCrossentropy(Loss):
@@ -129,11 +156,18 @@ class BinaryCrossentropy(Crossentropy):
         return binary_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing)
 
 
-class MeanSquaredError(Loss):
+class MeanError(Loss):
+    def __init__(
+        self, reduction: Any = "sum_over_batch_size", name: str | None = None, dtype: Any = None
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+
+
+class MeanSquaredError(MeanError):
     call = staticmethod(mean_squared_error)
 
 
-class MeanAbsoluteError(Loss):
+class MeanAbsoluteError(MeanError):
     call = staticmethod(mean_absolute_error)
 
 

@@ -1,11 +1,13 @@
 """Metrics: functions that give one value for each example, which `fit` averages."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tinynet import losses, targets
+from tinynet import losses, targets, trials
 from tinynet.arguments import Configurable, look_up, refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, as_tensor, no_grad
 from tinynet.losses import (
@@ -16,6 +18,7 @@ from tinynet.losses import (
     sparse_categorical_crossentropy,
 )
 from tinynet.ops.loss import binary_hits, hits
+from tinynet.origins import refuse_overridden
 
 
 def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
@@ -30,22 +33,44 @@ def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
     return binary_hits(*targets.same_shape_pair(y_true, y_pred), float(threshold))
 
 
-def accuracy(y_true: Any, y_pred: Any) -> Tensor:
-    """The kind of accuracy that suits the shapes."""
+def yes_or_no_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """Binary accuracy that cuts logits at 0, if the loss has just taken `y_pred` for logits."""
     y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
+    threshold = getattr(y_pred, "threshold", 0.5)
     if y_pred.ndim == 1:
-        return binary_accuracy(y_true.reshape(-1, 1), y_pred.reshape(-1, 1))
-    if y_pred.shape[-1] == 1:
-        return binary_accuracy(y_true, y_pred)
+        y_true, y_pred = y_true.reshape(-1, 1), y_pred.reshape(-1, 1)
+    return binary_accuracy(y_true, y_pred, threshold)
+
+
+def accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """The kind of accuracy that suits the loss and the shapes."""
+    y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
+    if hasattr(y_pred, "threshold") or y_pred.ndim == 1 or y_pred.shape[-1] == 1:
+        return yes_or_no_accuracy(y_true, y_pred)
     if targets.are_labels(y_true, y_pred):
         return sparse_categorical_accuracy(y_true, y_pred)
     return categorical_accuracy(y_true, y_pred)
 
 
+def changing_state(method: Callable[..., Any]) -> Any:
+    """So that a trial run of a model leaves a metric as it was."""
+
+    @functools.wraps(method)
+    def remember_and_run(self: "Metric", *args: Any, **named: Any) -> Any:
+        trials.remember(self)
+        return method(self, *args, **named)
+
+    return remember_and_run
+
+
 class Metric(Configurable):
     """The mean of `call`. Give it to `compile`, or feed it batches with `update_state`."""
 
-    def __init__(self, name: str | None = None, dtype: Any = None) -> None:
+    def __init_subclass__(cls) -> None:
+        for name in {"update_state", "reset_state"} & {*vars(cls)}:
+            setattr(cls, name, changing_state(vars(cls)[name]))
+
+    def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         refuse_unsupported(type(self).__name__, dtype=dtype)
         self.name = name or snake_case(type(self).__name__)
         self.reset_state()
@@ -56,16 +81,19 @@ class Metric(Configurable):
     def finish(self, mean: float) -> float:
         return mean
 
+    @changing_state
     def reset_state(self) -> None:
         self._sums = np.zeros(2)  # of the weighted values, and of the weights
 
+    @changing_state
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         with no_grad():
             self._add(self.call(y_true, y_pred), sample_weight)
 
     def _add(self, values: Any, sample_weight: Any) -> None:
-        values = np.asarray(values, float)
-        weights = np.asarray(1 if sample_weight is None else sample_weight, float)
+        with no_grad():
+            values = np.asarray(values, float)
+            weights = np.asarray(1 if sample_weight is None else sample_weight, float)
         weights = np.broadcast_to(weights.T, values.T.shape).T  # one for each row
         self._sums += (values * weights).sum(), weights.sum()
 
@@ -78,20 +106,27 @@ class Metric(Configurable):
         return self.result()
 
 
-class Mean(Metric):
-    def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
+class NamedMetric(Metric):
+    """In Keras, the name comes first for every metric but the base class."""
+
+    def __init__(self, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(dtype, name)
+
+
+class Mean(NamedMetric):
+    def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._add(values, sample_weight)
 
 
-class CategoricalAccuracy(Metric):
+class CategoricalAccuracy(NamedMetric):
     call = staticmethod(categorical_accuracy)
 
 
-class SparseCategoricalAccuracy(Metric):
+class SparseCategoricalAccuracy(NamedMetric):
     call = staticmethod(sparse_categorical_accuracy)
 
 
-class BinaryAccuracy(Metric):
+class BinaryAccuracy(NamedMetric):
     def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
         super().__init__(name, dtype)
         self.threshold = threshold
@@ -100,11 +135,11 @@ class BinaryAccuracy(Metric):
         return binary_accuracy(y_true, y_pred, self.threshold)
 
 
-class MeanAbsoluteError(Metric):
+class MeanAbsoluteError(NamedMetric):
     call = staticmethod(mean_absolute_error)
 
 
-class MeanSquaredError(Metric):
+class MeanSquaredError(NamedMetric):
     call = staticmethod(mean_squared_error)
 
 
@@ -113,7 +148,7 @@ class RootMeanSquaredError(MeanSquaredError):
         return math.sqrt(mean)
 
 
-class SparseCategoricalCrossentropy(Metric):
+class SparseCategoricalCrossentropy(NamedMetric):
     def __init__(
         self, name: str | None = None, dtype: Any = None, from_logits: bool = False
     ) -> None:
@@ -124,7 +159,7 @@ class SparseCategoricalCrossentropy(Metric):
         return sparse_categorical_crossentropy(y_true, y_pred, self.from_logits)
 
 
-class CategoricalCrossentropy(Metric):
+class CategoricalCrossentropy(NamedMetric):
     def __init__(
         self,
         name: str | None = None,
@@ -158,12 +193,18 @@ BY_NAME: dict[str, losses.LossFunction] = {
 def get(identifier: Any) -> losses.LossFunction:
     if isinstance(identifier, type):
         raise TypeError(f"Pass an instance, {identifier.__name__}(), not the class itself.")
-    if isinstance(identifier, Metric) and type(identifier).update_state is not Metric.update_state:
-        raise ValueError(
-            f"fit would never call {type(identifier).__name__}.update_state. Define "
-            "call(y_true, y_pred) in its place, to give one value for each example."
-        )
     return identifier if callable(identifier) else look_up("metric", identifier, BY_NAME)
+
+
+def for_fit(identifier: Any) -> losses.LossFunction:
+    """`fit` and `evaluate` take the mean of a metric's `call` themselves."""
+    metric = get(identifier)
+    if isinstance(metric, Metric):
+        advice = "Define call(y_true, y_pred) in its place, to give one value for each example."
+        if type(metric).update_state is not Metric.update_state:
+            raise ValueError(f"fit would never call {type(metric).__name__}.update_state. {advice}")
+        refuse_overridden(metric, "update_state result", advice)
+    return yes_or_no_accuracy if metric is binary_accuracy else metric
 
 
 def name_of(identifier: Any) -> str:

@@ -18,6 +18,8 @@ def apply(function: Callable[[Any], Any], nest: Any) -> Any:
         return {key: apply(function, part) for key, part in nest.items()}
     if isinstance(nest, list | tuple):
         parts = [apply(function, part) for part in nest]
+        if hasattr(nest, "_fields"):  # a named tuple
+            return type(nest)(*parts)
         return parts if isinstance(nest, list) else tuple(parts)
     return function(nest)
 

@@ -1,16 +1,30 @@
 """Randomness as an input: each draw is a function of a seed and a counter, on every backend."""
 
+import os
+import sys
+
 import numpy as np
 
-from tinynet import backend
+from tinynet import backend, trials
 from tinynet.backend import Array
 
 _generator = np.random.default_rng()
+_is_seeded = False
 
 
-def reset(seed: int) -> None:
-    global _generator
-    _generator = np.random.default_rng(seed)
+def reset(seed: int | None) -> None:
+    global _generator, _is_seeded
+    _generator, _is_seeded = np.random.default_rng(seed), seed is not None
+
+
+def part_from_parent() -> None:
+    """A forked worker would otherwise draw just what its siblings draw."""
+    if not _is_seeded:
+        reset(None)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=part_from_parent)
 
 
 def next_seed() -> int:
@@ -41,6 +55,7 @@ class KeyStream:
         return backend.varying(self._advance, np.uint32)
 
     def _advance(self) -> int:
+        trials.remember(self)
         self.count += 1
         # Python hashes a tuple of integers with xxHash, the same way in every process.
         return hash((self.seed, self.count)) >> 16 & 0xFFFFFFFF

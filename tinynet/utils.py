@@ -1,12 +1,13 @@
 """Seeding, and preparing arrays for a model."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tinynet import seeds
+from tinynet import ops, seeds
+from tinynet.autodiff import holds_tracked
 from tinynet.layers.layer import name_counts, saving
 from tinynet.preprocessing.sequence import pad_sequences as pad_sequences
 
@@ -47,9 +48,10 @@ def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
     return (labels[..., None] == classes).astype(np.float32)
 
 
-def normalize(x: Any, axis: int = -1, order: int = 2) -> np.ndarray:
+def normalize(x: Any, axis: int = -1, order: int = 2) -> Any:
     """Scale each vector along `axis` to length 1. Zeros stay zeros."""
-    lengths = np.linalg.norm(x := np.asarray(x), order, axis, keepdims=True)
+    x = ops.convert_to_tensor(x) if holds_tracked(x) else np.asarray(x)
+    lengths = np.linalg.norm(x, order, axis, keepdims=True)
     return x / np.where(lengths == 0, 1, lengths)
 
 
@@ -64,6 +66,11 @@ class Scaled:
     divisor: float
 
     @property
+    def dtype(self) -> np.dtype:
+        """Of the batches."""
+        return np.dtype(np.float32)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
@@ -75,7 +82,7 @@ class Scaled:
         return len(self.values)
 
     def __getitem__(self, key: Any) -> "Scaled":
-        return Scaled(self.values[key], self.divisor)
+        return replace(self, values=self.values[key])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.values.astype(np.float32) / self.divisor, dtype)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_agree
+from helpers import assert_agree, proving_kernels
 
 import tinynet as tn
 from tinynet.recipes import RECIPES
@@ -40,7 +40,8 @@ def odd_stack(layers):
 def test_recipes_give_the_same_outputs(name, keras, backend, digits):
     x = digits[0][:40].reshape(40, -1) if RECIPES[name].is_flat else digits[0][:40]
     ours, theirs = twins(keras, x.shape[1:], lambda layers: RECIPES[name].stack(layers, 10))
-    assert_agree(ours.predict(x, verbose=0), theirs(x, training=False))
+    with proving_kernels("dense_block"):
+        assert_agree(ours.predict(x, verbose=0), theirs(x, training=False))
 
 
 @pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)

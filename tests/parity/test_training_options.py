@@ -62,6 +62,14 @@ def test_losses_with_sample_weights(loss, activation, kind, keras, rng):
 
     def train(library, model):
         metrics = ["accuracy", "binary_accuracy", library.metrics.RootMeanSquaredError()]
+        if (
+            library is keras and "binary" in str(loss(tn)).lower()
+        ):  # tinynet reads this off the loss
+            are_logits = getattr(loss(tn), "from_logits", False) and not activation
+            threshold = 0.0 if are_logits else 0.5
+            metrics[:2] = [
+                keras.metrics.BinaryAccuracy(x, threshold=threshold) for x in metrics[:2]
+            ]
         model.compile(library.optimizers.SGD(0.3), loss(library), metrics=metrics)
         scores = fit(model, x, y, 8, sample_weight=weights, validation_split=0.3)
         return [*scores, model.evaluate(x, y, 20, 0, weights), model.train_on_batch(x, y, weights)]

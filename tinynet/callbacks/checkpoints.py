@@ -1,5 +1,6 @@
 """Callbacks that write files. Both find out before training whether they can."""
 
+import functools
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -9,6 +10,8 @@ from tinynet import files
 from tinynet.arguments import positive, refuse_unsupported
 from tinynet.callbacks.callback import Callback, Logs, Resumer
 from tinynet.callbacks.monitors import Monitor
+
+BACKUP = "backup.zip"
 
 
 class ModelCheckpoint(Monitor):
@@ -86,19 +89,20 @@ class BackupAndRestore(Resumer):
     ) -> None:
         refuse_unsupported("BackupAndRestore", save_freq=save_freq)
         self.backup_dir, self.delete_checkpoint = backup_dir, delete_checkpoint
-        self.path = Path(backup_dir, "backup.zip")
+        self.path = Path(backup_dir, BACKUP)
 
     def resume(self, initial_epoch: int, run: Any, others: list[Callback]) -> int:
         from tinynet.saving import backup
 
         files.prepare(self.path)
-        identity = backup.identity(self.model, initial_epoch, run, others)
+        identify = functools.partial(backup.identity, self.model, initial_epoch, run, others)
+        identity = identify(self.model.weights_by_layer())
         step = self.model.optimizer.iterations
         self._others, self._header = others, {"identity": identity, "first_step": step}
         if not self.path.exists():
             return initial_epoch
         saved = backup.read(self.path)
-        differences = [key for key in identity if identity[key] != saved["identity"].get(key)]
+        differences = backup.differences(saved, identify(backup.holdings_in(saved, self.model)))
         # The steps are beyond the backup's when the interrupted model itself is fitted again.
         if step != saved["first_step"] and step < saved["state"]["iterations"]:
             differences.append("steps taken before this call of fit")
@@ -109,7 +113,7 @@ class BackupAndRestore(Resumer):
                 f"{self.path} is the backup of another run, which differs in its "
                 f"{'; '.join(differences)}. Delete it to start afresh, or use another folder."
             )
-        backup.restore(self.model, others, saved["state"])
+        backup.restore(self.model, others, saved)
         self._header["first_step"] = saved["first_step"]
         return saved["epochs_done"]
 

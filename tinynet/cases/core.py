@@ -9,6 +9,7 @@ from tinynet import autodiff, ops
 from tinynet.cases import KEY, Case, positive, sparse
 from tinynet.ops import Window
 from tinynet.ops.loss import hits
+from tinynet.user_ops import guarded
 
 MASK = np.array([[True, False, True], [False, False, True]])
 ODD = Window.of(2, (2, 3), (2, 1), "valid", (1, 2))
@@ -73,7 +74,9 @@ GRADIENT_CASES = {
         ]
     ],
     "sum": [Case(lambda x: x.sum((0, -1)), (2, 3, 4)), Case(lambda x: x.mean(1, True), (2, 3))],
-    "max": [Case(lambda x: x.max(1), (2, 3, 4)), Case(ops.min, (2, 3))],
+    "max": [Case(lambda x: x.max(1), (2, 3, 4))],
+    "min": [Case(ops.min, (2, 3))],
+    "guarded": [Case(lambda a, b: guarded(a, b, check=lambda: None), (2,), (3,))],
     "broadcast_to": [Case(lambda x: ops.broadcast_to(x, (2, 3, 4)), (3, 1))],
     "reshape": [Case(lambda x: x.reshape(-1, 2), (2, 3))],
     "transpose": [

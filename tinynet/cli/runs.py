@@ -2,15 +2,16 @@
 
 import itertools
 import json
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tinynet.files import atomic
+from tinynet.callbacks.checkpoints import BACKUP
+from tinynet.files import DRAFTS, atomic
 
 SETTINGS, CHECKPOINT = "run.json", "checkpoint"
+CHECKPOINT_FILE = f"{CHECKPOINT}/{BACKUP}"
 MODEL, HISTORY, METRICS = RESULTS = "model.keras", "history.png", "metrics.json"
 Settings = dict[str, Any]
 
@@ -63,7 +64,12 @@ def start(out: Path | None, settings: Settings, overwrite: bool) -> Path:
                 continue
     assert out
     out.mkdir(parents=True, exist_ok=True)
-    if found := [name for name in (*RESULTS, SETTINGS, CHECKPOINT) if (out / name).exists()]:
+    if found := [name for name in (*RESULTS, SETTINGS, CHECKPOINT_FILE) if (out / name).exists()]:
+        if not {"recipe", "seed", "data"} <= {*(settings_in(out) or ())}:
+            raise FileExistsError(
+                f"{out} holds {found[0]}, which a run would replace, and no run of tinynet's. "
+                "Choose another --out, or move that file."
+            )
         if not overwrite:
             can_resume = settings_in(out) == settings and not is_finished(out)
             raise FileExistsError(
@@ -79,9 +85,12 @@ def start(out: Path | None, settings: Settings, overwrite: bool) -> Path:
 
 
 def drop_checkpoint(folder: Path) -> None:
-    shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
-    for draft in folder.glob(".unfinished-*"):  # of a write that was killed
+    """Only what tinynet wrote goes, and the checkpoint's folder only if that leaves it empty."""
+    for draft in (*folder.glob(DRAFTS), *folder.glob(f"{CHECKPOINT}/{DRAFTS}")):
         draft.unlink()
+    with suppress(OSError):
+        (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+        (folder / CHECKPOINT).rmdir()
 
 
 @contextmanager
@@ -90,7 +99,7 @@ def released_if_empty(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception:
-        if not any(folder.glob(f"{CHECKPOINT}/*")):
+        if not any((folder / name).exists() for name in (CHECKPOINT_FILE, *RESULTS)):
             drop_checkpoint(folder)
             (folder / SETTINGS).unlink(missing_ok=True)
         raise

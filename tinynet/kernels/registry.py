@@ -10,12 +10,14 @@ import numpy as np
 
 from tinynet.autodiff import Inputs, Node, Tensor, wrap
 from tinynet.backend import mode
+from tinynet.interrupts import uninterrupted
 
 Result = Any  # (value, backward), or NotImplemented
 FLOAT32 = np.dtype(np.float32)
 # For the routines that compute on floats, as ops do: those arrays, from among their arguments.
 FLOATS_OF: dict[str, Callable[..., list[Any]]] = {
     "update": lambda rule, groups, *_: [x for group in groups for x in group],
+    "halt_unless_finite": lambda gradients, *_: gradients,
     "clip_values": lambda gradients, limit: gradients,
     "clip_norm": lambda gradients, limit: gradients,
 }
@@ -37,7 +39,8 @@ class Kernel:
 
     @functools.cached_property
     def function(self) -> Callable[..., Any]:
-        return getattr(import_module(self.module), self.name)
+        with uninterrupted():
+            return getattr(import_module(self.module), self.name)
 
     def suits(self, arrays: list[Any]) -> bool:
         biggest = 0

@@ -1,105 +1,150 @@
 """When a recording of a step's kernels may stand in for the step's Python.
 
-A replay runs no Python except the functions given to `backend.varying`. So it is allowed only
-where the step is made of tinynet's own code, and lasts only while no setting changes.
+A replay runs no Python except the functions given to `backend.varying`. So it is allowed only where
+all that Python is tinynet's own, and lasts only while nothing has been assigned to its objects.
 """
 
-import dis
-import functools
-import inspect
-from collections.abc import Callable, Iterator
-from types import FunctionType, ModuleType
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
+import numpy as np
+
+from tinynet import ops
 from tinynet.autodiff import Op, Tensor
 from tinynet.backend import mode
+from tinynet.origins import is_ours
 from tinynet.seeds import KeyStream
 
-PLAIN = (bool, int, float, str, type(None))
-READ_AFRESH = ("iterations", "learning_rate", "stop_training")  # through `varying`, or not at all
-STATEFUL_CODE = (
-    "JUMP",
-    "FOR_ITER",
-    "IMPORT",
-    "STORE_GLOBAL",
-    "STORE_DEREF",
-    "STORE_ATTR",
-    "STORE_SUBSCR",
-)
+PLAIN = (bool, int, float, str, type(None), np.generic)
+# These change as a model is used, and a recorded step reads them afresh or not at all.
+BOOKKEEPING = """
+added_losses build_shape declared_shape first_call given_arguments own_weights _layers _recordings
+_known_outputs _first_types compiled_with history loss metadata metrics_names optimizer
+stop_training first_settings iterations state _sums
+"""
+NO_SETTINGS = set(BOOKKEEPING.split())
+HOLDINGS = operator.attrgetter("_data", "requires_grad", "regularizer")
 
 
-class Unreplayable(Exception):
-    pass
+def settings_of(part: object) -> list[str]:
+    """The names of the attributes that decide what a layer, loss, metric or optimizer does."""
+    return [
+        name
+        for name, value in vars(part).items()
+        if not (name in NO_SETTINGS or name.endswith("initializer"))
+        and not (name == "learning_rate" and isinstance(value, float))
+    ]
+
+
+class Snapshot:
+    """A model and what it is trained with, as they were. `is_ours` says that they hold no code of
+    the user's, and no setting that could change without being assigned."""
+
+    def __init__(self, model: Any, others: Iterable[object] = ()) -> None:
+        self.weights: list[Tensor] = model.weights
+        self.is_ours = all(map(is_ours, self.weights))
+        # The model holds this, so holding the model in turn would make a cycle.
+        self.parts: list[Any] = []
+        self.known = {id(model)}
+        self.note_attributes(model)
+        for part in (*itertools.islice(model.walk(), 1, None), *others):
+            self.note(part)
+
+        # An assignment to a class or to `ops` changes what the parts do, too.
+        kinds = {kind for part in (model, *self.parts) for kind in type(part).__mro__[:-1]}
+        methods = [item for kind in kinds for item in vars(kind).items()]
+        self.is_ours &= all(is_our_method(*item) for item in (*methods, *vars(ops).items()))
+        self.scopes = [*map(vars, kinds), vars(ops)]
+        self.scopes_before = [*map(dict, self.scopes)]
+        self.getters = [
+            operator.attrgetter("__class__", "__class__", *settings_of(part))
+            for part in (model, *self.parts)
+        ]
+        self.counts, self.values = self.counts_in(model), [*self.values_in(model)]
+
+    def note(self, value: Any) -> None:
+        if isinstance(value, tuple):
+            for each in value:
+                self.note(each)
+        elif isinstance(value, (*PLAIN, KeyStream)):
+            return
+        elif not is_ours(value) or isinstance(value, Tensor | type):
+            self.is_ours = False
+        elif not isinstance(value, FunctionType | Op):
+            self.note_part(value)
+
+    def note_part(self, part: Any) -> None:
+        if id(part) not in self.known:
+            self.known.add(id(part))
+            self.parts.append(part)
+            self.note_attributes(part)
+
+    def note_attributes(self, part: Any) -> None:
+        self.is_ours &= is_ours(part) and not getattr(part, "run_eagerly", False)
+        weights, is_model = set(getattr(part, "own_weights", ())), hasattr(part, "graph")
+        for name in settings_of(part):
+            value = vars(part)[name]
+            is_weight = isinstance(value, Tensor) and value in weights
+            is_users_note = is_model and not (callable(value) or hasattr(type(part), name))
+            if not (is_weight or is_users_note):
+                self.note(value)
+
+    def counts_in(self, model: Any) -> list[int]:
+        return [len(vars(model)), *map(len, map(vars, self.parts))]
+
+    def values_in(self, model: Any) -> Iterable[Any]:
+        settings = map(operator.call, self.getters, (model, *self.parts))
+        return itertools.chain(*settings, *map(HOLDINGS, self.weights))
+
+    def is_current(self, model: Any) -> bool:
+        """It is asked at every call, so its loops are all in C."""
+        try:
+            return (
+                self.counts == self.counts_in(model)
+                and all(map(operator.is_, self.values_in(model), self.values))
+                and self.scopes == self.scopes_before
+            )
+        except (AttributeError, ValueError):  # a setting is gone, or a class has a new array
+            return False
+
+
+def is_our_method(name: str, value: Any) -> bool:
+    function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
+    is_pythons = name.startswith("__") and name != "__call__"
+    return is_pythons or not callable(function) or is_ours(function)
 
 
 def recording_for(step: Any, make: Callable[[], Any]) -> Any:
-    """The backend's record of `step`, made anew if a setting has changed; None if not allowed."""
+    """The backend's record of `step`, made anew if anything has changed; None if not allowed."""
     loop = step.loop
     if mode.watcher or not loop.batches.resident:
         return None
-    if step.size in loop.unchanged:
-        return loop.replays[step.size][-1]
-    try:
-        layers = list(loop.model.walk())
-        parts = [*layers, *loop.scorers.values(), loop.optimizer]
-        settings = [setting for part in parts for setting in settings_of(part)]
-    except Unreplayable:
-        return None
-    state = loop.optimizer.state if loop.optimizer else {}
-    tensors = [w for layer in layers for w in layer.own_weights]
-    tensors += [slot for slots in state.values() for slot in slots]
-    arrays = [tensor.data for tensor in tensors]
-    settings += map(id, [*arrays, *loop.weights])
-    if step.size not in loop.replays or loop.replays[step.size][0] != settings:
-        loop.replays[step.size] = settings, arrays, make()  # holding the arrays keeps their ids
-    loop.unchanged.add(step.size)
+    if step.size not in loop.unchanged:
+        state = loop.optimizer.state if loop.optimizer else {}
+        arrays = [slot.data for slots in state.values() for slot in slots]
+        snapshot, known, _ = loop.replays.get(step.size, (None, [], None))
+        is_same = len(arrays) == len(known) and all(map(operator.is_, arrays, known))
+        if not (snapshot and is_same and snapshot.is_current(loop.model)):
+            snapshot = snapshot_of(loop)
+            loop.replays[step.size] = snapshot, arrays, make() if snapshot.is_ours else None
+        loop.unchanged.add(step.size)
     return loop.replays[step.size][-1]
 
 
-def is_ours(thing: Any) -> bool:
-    if isinstance(thing, ModuleType):
-        return thing.__name__.partition(".")[0] == "tinynet"
-    return getattr(thing, "__module__", "").startswith("tinynet.")
+def snapshot_of(loop: Any) -> Snapshot:
+    weights = loop.model.weights
+    for w in weights:
+        w.data  # noqa: B018  (which moves it to the backend in use)
+    scorers = [term.function for term in loop.objective.terms]
+    return Snapshot(loop.model, [*scorers, *(w.regularizer for w in weights), loop.optimizer])
 
 
-def settings_of(part: Any, depth: int = 0) -> Iterator[Any]:
-    """All that decides what a layer, loss, metric or optimizer does."""
-    if isinstance(part, PLAIN) or (
-        isinstance(part, FunctionType | ModuleType | Op) and is_ours(part)
-    ):
-        yield part
-    elif isinstance(part, tuple):
-        for each in part:
-            yield from settings_of(each, depth)
-    elif isinstance(part, FunctionType) and depth < 3 and is_straight_line(part):
-        # A user's function will do if it only passes values along to code that is ours.
-        names = inspect.getclosurevars(part)
-        defaults = (*(part.__defaults__ or ()), *(part.__kwdefaults__ or {}).values())
-        used = (*names.nonlocals.values(), *names.globals.values(), *names.builtins.values())
-        yield part
-        yield from settings_of((*used, *defaults), depth + 1)
-    elif is_ours(part) and (depth == 0 or is_steady(part)):
-        yield id(part)
-        for name, value in vars(part).items():
-            if name in READ_AFRESH or name.endswith("initializer"):
-                continue
-            if isinstance(value, (*PLAIN, KeyStream)):
-                yield value
-            elif callable(value) or isinstance(value, tuple):
-                yield from settings_of(value, depth)
-    else:
-        raise Unreplayable
-
-
-def is_steady(part: Any) -> bool:
-    """Whether a user's function may refer to it: nothing in it changes from step to step."""
-    counts = isinstance(part, KeyStream) or any(hasattr(part, name) for name in READ_AFRESH)
-    return (callable(part) or isinstance(part, Tensor)) and not counts
-
-
-@functools.lru_cache(64)
-def is_straight_line(function: FunctionType) -> bool:
-    code = function.__code__
-    if any(inspect.iscode(constant) for constant in code.co_consts):
-        return False
-    return not any(word in each.opname for each in dis.Bytecode(code) for word in STATEFUL_CODE)
+def note_updates(step: Any) -> None:
+    """A replay changes the weights without the Python that would say so."""
+    if step.loop.optimizer:
+        for w in step.loop.replays[step.size][0].weights:
+            if w.requires_grad:
+                w.note_change()

@@ -4,12 +4,14 @@ from typing import Any
 
 from tinynet import ops
 from tinynet.autodiff import Tensor
-from tinynet.layers.core import Activation
+from tinynet.layers.core import Activation, fixed_length, refuse_softmax_of_one
 from tinynet.layers.layer import Layer
 
 
 class ReLU(Layer):
     """x above `threshold`, but at most `max_value`; below it, a line of `negative_slope`."""
+
+    casts_integers = True
 
     def __init__(
         self,
@@ -36,6 +38,8 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
+    casts_integers = True
+
     def __init__(self, negative_slope: float = 0.3, **others: Any) -> None:
         slope = others.pop("alpha", negative_slope)  # its older name, which Keras still takes
         super().__init__(**others)
@@ -46,9 +50,15 @@ class LeakyReLU(Layer):
 
 
 class Softmax(Layer):
+    casts_integers = True
+
     def __init__(self, axis: int = -1, **others: Any) -> None:
         super().__init__(**others)
         self.axis = tuple(axis) if isinstance(axis, list) else axis
+
+    def build(self, input_shape: Any) -> None:
+        if isinstance(self.axis, int):
+            refuse_softmax_of_one(ops.softmax, fixed_length(input_shape or (), self.axis))
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.softmax(inputs, self.axis)

@@ -1,6 +1,5 @@
-"""What `+`, `-`, `*`, `/` and other functions become when a model is wired together."""
+"""What `+`, `-`, `*` and `/` become when a model is wired together."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tinynet import nests, ops
@@ -16,12 +15,12 @@ OPERATORS = {
 }
 
 
-class Operation(Layer):
-    """A function, whose arguments may be symbols in any position."""
+class Arithmetic(Layer):
+    """Either operand may be a plain number."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        super().__init__(name=name)
-        self._function, self.built = function, True
+    def __init__(self, kind: str, name: str | None = None) -> None:
+        super().__init__(name=name or unique_name(kind))
+        self.kind, self.built = kind, True
 
     def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
         named.pop("training", None)
@@ -29,11 +28,5 @@ class Operation(Layer):
             return wire(self, (inputs, *args), named)
         return self.call(inputs, *args, **named)
 
-    def call(self, *args: Any, **named: Any) -> Any:
-        return self._function(*args, **named)
-
-
-class Arithmetic(Operation):
-    def __init__(self, kind: str, name: str | None = None) -> None:
-        super().__init__(OPERATORS[kind], name or unique_name(kind))
-        self.kind = kind
+    def call(self, x1: Any, x2: Any) -> Any:
+        return OPERATORS[self.kind](x1, x2)

@@ -19,6 +19,8 @@ from tinynet.seeds import KeyStream
 class Rescaling(Layer):
     """inputs * scale + offset. Each is a number, or one for each channel."""
 
+    casts_integers = True
+
     def __init__(self, scale: Any, offset: Any = 0.0, **others: Any) -> None:
         super().__init__(**others)
         self.scale, self.offset = plain(scale), plain(offset)
@@ -35,6 +37,8 @@ class Rescaling(Layer):
 
 def plain(numbers: Any) -> Any:
     """A float, or a tuple of them."""
+    if isinstance(numbers, float):
+        return float(numbers)
     if np.ndim(numbers) > 1:
         raise ValueError(f"Expected a number or a list of numbers, not {numbers!r}.")
     return tuple(map(float, numbers)) if np.ndim(numbers) else float(numbers)
@@ -42,6 +46,7 @@ def plain(numbers: Any) -> Any:
 
 def range_of(name: str, factor: Any) -> Range:
     """(lowest, highest), from such a pair or from one number that means both ways."""
+    factor = plain(factor)
     ends = sorted(factor if isinstance(factor, tuple) else (-factor, factor))
     if len(ends) != 2 or not -1 <= ends[0] <= ends[1] <= 1:
         raise ValueError(f"{name} must be a number or a pair, from -1 to 1, not {factor!r}.")
@@ -51,12 +56,25 @@ def range_of(name: str, factor: Any) -> Range:
 class RandomMovement(Layer):
     """Moves each image in its own way. As in Keras, a call outside a model counts as training."""
 
-    motion: Motion
-    sampling: tuple[bool, int, float] = (False, REFLECT, 0.0)  # the last arguments of `random_warp`
+    casts_integers = True
 
     def __init__(self, seed: int | None, data_format: str | None = None, **others: Any) -> None:
         super().__init__(data_format=data_format, **others)
         self.seed, self.keys, self.data_format = seed, KeyStream(seed), "channels_last"
+
+    @property
+    def motion(self) -> Motion:
+        raise NotImplementedError(
+            "Use RandomFlip, RandomTranslation, RandomRotation or RandomZoom."
+        )
+
+    @property
+    def sampling(self) -> tuple[bool, int, float]:
+        """The last arguments of `random_warp`."""
+        return False, REFLECT, 0.0
+
+    def check_settings(self) -> None:
+        _ = self.motion, self.sampling
 
     def call(self, inputs: Tensor, training: bool = True) -> Tensor:
         if not training:
@@ -72,13 +90,18 @@ class RandomFlip(RandomMovement):
         self, mode: str = "horizontal_and_vertical", seed: int | None = None, **others: Any
     ) -> None:
         super().__init__(seed, **others)
+        self.mode = mode
+        self.check_settings()
+
+    @property
+    def motion(self) -> Motion:
         choices = {
             "horizontal": (0, 0.5),
             "vertical": (0.5, 0),
             "horizontal_and_vertical": (0.5, 0.5),
         }
-        rows, columns = map(float, look_up("mode", mode, choices))
-        self.mode, self.motion = mode, Motion(flip_rows=rows, flip_columns=columns)
+        rows, columns = map(float, look_up("mode", self.mode, choices))
+        return Motion(flip_rows=rows, flip_columns=columns)
 
 
 class RandomResampling(RandomMovement):
@@ -94,16 +117,23 @@ class RandomResampling(RandomMovement):
     ) -> None:
         super().__init__(seed, **others)
         self.fill_mode, self.fill_value = fill_mode, float(fill_value)
-        self.interpolation = checked_interpolation(interpolation)
-        filling = look_up("fill_mode", fill_mode, FILL_MODES)
-        self.sampling = (interpolation == "bilinear", filling, self.fill_value)
+        self.interpolation = interpolation
+
+    @property
+    def sampling(self) -> tuple[bool, int, float]:
+        is_bilinear = checked_interpolation(self.interpolation) == "bilinear"
+        return is_bilinear, look_up("fill_mode", self.fill_mode, FILL_MODES), float(self.fill_value)
 
 
 class RandomTranslation(RandomResampling):
     def __init__(self, height_factor: Any, width_factor: Any, *args: Any, **others: Any) -> None:
         super().__init__(*args, **others)
         self.height_factor, self.width_factor = plain(height_factor), plain(width_factor)
-        self.motion = Motion(
+        self.check_settings()
+
+    @property
+    def motion(self) -> Motion:
+        return Motion(
             down=range_of("height_factor", self.height_factor),
             right=range_of("width_factor", self.width_factor),
         )
@@ -114,8 +144,12 @@ class RandomRotation(RandomResampling):
 
     def __init__(self, factor: Any, *args: Any, **others: Any) -> None:
         super().__init__(*args, **others)
-        self.factor = range_of("factor", plain(factor))
-        self.motion = Motion(turn=self.factor)
+        self.factor = range_of("factor", factor)
+        self.check_settings()
+
+    @property
+    def motion(self) -> Motion:
+        return Motion(turn=range_of("factor", self.factor))
 
 
 class RandomZoom(RandomResampling):
@@ -127,8 +161,14 @@ class RandomZoom(RandomResampling):
         super().__init__(*args, **others)
         self.height_factor = plain(height_factor)
         self.width_factor = None if width_factor is None else plain(width_factor)
-        self.motion = Motion(
+        self.check_settings()
+
+    @property
+    def motion(self) -> Motion:
+        return Motion(
             zoom_rows=range_of("height_factor", self.height_factor),
-            zoom_columns=range_of("width_factor", self.width_factor or 0.0),
-            keeps_aspect=width_factor is None,
+            zoom_columns=range_of(
+                "width_factor", 0.0 if self.width_factor is None else self.width_factor
+            ),
+            keeps_aspect=self.width_factor is None,
         )

@@ -17,6 +17,7 @@ class AveragePooling(Pooling):
 class GlobalPooling(Layer):
     """Shrinks (batch, *space, channels) to (batch, channels)."""
 
+    casts_integers = True
     rank: int  # the number of spatial axes
 
     def __init__(

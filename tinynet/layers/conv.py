@@ -5,7 +5,7 @@ from typing import Any
 from tinynet import ops
 from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
-from tinynet.layers.core import KernelLayer
+from tinynet.layers.core import KernelLayer, refuse_softmax_of_one
 from tinynet.ops.windows import check_axes
 
 
@@ -36,11 +36,17 @@ class Conv(KernelLayer):
         super().__init__(activation, use_bias, kernel_initializer, bias_initializer, **others)
         self.filters = positive("filters", filters)
         self.data_format, self.groups = "channels_last", groups
-        self.window = ops.Window.of(self.rank, kernel_size, strides, padding, dilation_rate)
-        self.kernel_size, self.strides, self.dilation_rate, self.padding = self.window
+        window = ops.Window.of(self.rank, kernel_size, strides, padding, dilation_rate)
+        self.kernel_size, self.strides, self.dilation_rate, self.padding = window
+
+    @property
+    def window(self) -> ops.Window:
+        settings = self.kernel_size, self.strides, self.padding, self.dilation_rate
+        return ops.Window.of(self.rank, *settings)
 
     def build(self, input_shape: Any) -> None:
         check_axes(input_shape, self.rank)
+        refuse_softmax_of_one(self.activation, self.filters)
         self.add_kernel(*self.kernel_size, input_shape[-1], self.filters)
         self.add_bias(self.filters)
 

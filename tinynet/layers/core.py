@@ -6,13 +6,32 @@ from typing import Any
 from tinynet import activations, initializers, ops, regularizers
 from tinynet.arguments import positive, refuse_unsupported
 from tinynet.autodiff import Tensor
-from tinynet.layers.layer import Layer, Variable
+from tinynet.layers.layer import Layer
+from tinynet.layers.symbolic import overseer
+from tinynet.layers.variable import Variable
 from tinynet.seeds import KeyStream
+
+ONE_UNIT = (
+    "A softmax over one unit always gives 1, so nothing before it can learn. "
+    'For a yes-or-no output use "sigmoid" and binary_crossentropy; otherwise, a unit per class.'
+)
+
+
+def refuse_softmax_of_one(activation: Any, units: int | None) -> None:
+    is_loading = overseer.get()  # a file that has one must still open
+    if units == 1 and activation in (ops.softmax, ops.log_softmax) and not is_loading:
+        raise ValueError(ONE_UNIT)
+
+
+def fixed_length(shape: Any, axis: int) -> int | None:
+    """None for (batch, ..., 1, 1), which is also what attention gives for a first token."""
+    return None if len(shape) < 2 or tuple(shape[-2:]) == (1, 1) else shape[axis]
 
 
 class KernelLayer(Layer):
     """A kernel, a bias and an activation: what dense, convolution and recurrent layers share."""
 
+    casts_integers = True
     bias: Variable | None = None
 
     def __init__(
@@ -66,6 +85,7 @@ class Dense(KernelLayer):
     def build(self, input_shape: Any) -> None:
         if len(input_shape) < 2:
             raise ValueError("It needs (batch, features). Use x.reshape(-1, 1) for one feature.")
+        refuse_softmax_of_one(self.activation, self.units)
         self.add_kernel(input_shape[-1], self.units)
         self.add_bias(self.units)
 
@@ -74,9 +94,14 @@ class Dense(KernelLayer):
 
 
 class Activation(Layer):
+    casts_integers = True
+
     def __init__(self, activation: Any, **others: Any) -> None:
         super().__init__(**others)
         self.activation = activations.get(activation)
+
+    def build(self, input_shape: Any) -> None:
+        refuse_softmax_of_one(self.activation, fixed_length(input_shape or (), -1))
 
     def call(self, inputs: Tensor) -> Tensor:
         return self.activation(inputs)
@@ -90,6 +115,8 @@ def drop_rate(name: str, rate: float) -> float:
 
 class Dropout(Layer):
     """While training, zeroes a share `rate` of its inputs."""
+
+    casts_integers = True
 
     def __init__(
         self, rate: float, noise_shape: None = None, seed: int | None = None, **others: Any

@@ -15,6 +15,7 @@ MOST_IDS = 2**24  # ids travel as float32, which counts exactly this far
 class Embedding(Layer):
     """A learned vector for each id from 0 to `input_dim` - 1."""
 
+    casts_integers = True
     checks_values = True  # a step cannot look at them, so the model shows it the doubtful ones
 
     def __init__(

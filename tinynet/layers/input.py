@@ -31,10 +31,10 @@ class InputLayer(Layer):
             raise ValueError(f"shape must be a tuple, such as ({shape},), not {shape!r}.")
         lengths = [n if n is None else positive("Each length in shape", n) for n in shape]
         self.batch_shape = (None, *lengths)
-        self.dtype = np.dtype(dtype or "float32").name  # for Keras; here the values are float32
+        self.dtype = np.dtype(dtype or "float32").name
         if np.dtype(self.dtype).kind not in "biuf":
             raise ValueError(f"An input holds real numbers, not values of type {dtype}.")
-        self.built, self.first_call = True, Call((), {}, Symbol(self.batch_shape))
+        self.built, self.first_call = True, Call((), {}, Symbol(self.batch_shape, self.dtype))
 
 
 def Input(shape: Sequence[int | None] | None = None, *args: Any, **named: Any) -> Symbol:

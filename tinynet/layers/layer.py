@@ -3,23 +3,27 @@
 import collections
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from tinynet import initializers, nests, regularizers
 from tinynet.arguments import refuse_unsupported, snake_case
-from tinynet.autodiff import Tensor, cast
+from tinynet.autodiff import Tensor, as_tensor, cast
+from tinynet.backend import mode, setting
+from tinynet.cuts import LostGradient
 from tinynet.layers.symbolic import Call, Symbol, overseer, wire
+from tinynet.layers.variable import Variable, enclosing, in_keras_order
+from tinynet.seeds import KeyStream
 
+T = TypeVar("T")
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 BOOKKEEPING = {"given_arguments", "own_weights", "added_losses", "build_shape", "metadata"}
+PLACES_OF_TRAINING: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 name_counts: collections.Counter[str] = collections.Counter()
-# From the enclosing layer: its `training`, for the layers that it calls without passing that on,
-# and the list in which the outermost layer gathers what they add to the loss.
-enclosing: ContextVar[Any] = ContextVar("enclosing", default=(None, None))
 
 
 class LayerError(ValueError):
@@ -30,36 +34,11 @@ class LayerError(ValueError):
         return cls(f"Layer {layer.name!r} got a batch of shape {shapes_of(inputs)}. {error}")
 
 
-class Variable(Tensor):
-    """A layer's named weight."""
-
-    def __init__(
-        self, data: Any, trainable: bool = True, name: str | None = None, regularizer: Any = None
-    ) -> None:
-        super().__init__(data, requires_grad=trainable)
-        self.name = self.path = name or "variable"
-        self.regularizer = regularizer
-        self.is_parameter = trainable  # false for a statistic, which unfreezing leaves alone
-
-    @property
-    def trainable(self) -> bool:
-        return self.requires_grad
-
-    @trainable.setter
-    def trainable(self, value: bool) -> None:
-        self.requires_grad = bool(value)
-
-    def assign_add(self, value: Any) -> None:
-        self.assign(self + value)
-
-    def assign_sub(self, value: Any) -> None:
-        self.assign(self - value)
-
-
 class Layer:
     """Subclasses make their weights in `build` and compute in `call`."""
 
     dtype = "float32"
+    casts_integers = False  # true for a layer that computes in floats, whatever it is given
     build_shape: Any = None
     activity_regularizer: Any = None
     added_losses: Sequence[Tensor] = ()  # in its latest call as the outermost layer
@@ -91,9 +70,29 @@ class Layer:
         self.declared_shape = input_shape if input_dim is None else (input_dim,)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.built = False
-        self.own_weights: list[Variable] = []
-        parameters = list(inspect.signature(self.call).parameters)
-        self._training_at = parameters.index("training") if "training" in parameters else 0
+        self.own_weights: list[Variable] = []  # those that `add_weight` made
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The weight that a layer computes with must be the one that it trains and saves."""
+        old = self.__dict__.get(name)
+        if isinstance(old, Variable) and value is not old and self.holds_once(old):
+            self.let_go(name, old, value)
+        object.__setattr__(self, name, value)
+
+    def holds_once(self, weight: Variable) -> bool:
+        return sum(each is weight for each in self.held(Variable)) == 1
+
+    def let_go(self, name: str, old: Variable, new: Any) -> None:
+        own = self.own_weights
+        if isinstance(new, Variable) and new in set(own) and old in set(own):
+            if self.built:
+                new.serial = old.serial
+                self.own_weights = in_keras_order([w for w in own if w is not old])
+        elif old in set(own) or not isinstance(new, Variable | None):
+            raise AttributeError(
+                f"{name!r} is a weight of layer {self.name!r}, and cannot be replaced. "
+                f"Change its values with layer.{name}.assign(...)."
+            )
 
     def build(self, input_shape: Any) -> None:
         """Make the weights. `input_shape` starts with None, for the batch."""
@@ -103,51 +102,68 @@ class Layer:
 
     def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
         """Compute on a tensor or a list of them; or, given symbols, become part of a model."""
-        x = as_input(inputs)
+        if mode.precision is None:  # this is the outermost layer
+            with setting(precision=precision_for(self, inputs)):
+                return Layer.__call__(self, inputs, *args, **named)
+        x = as_input(inputs, self.casts_integers)
         try:
             if not self.built:
-                self.build_shape = shapes_of(x)
-                self.build(self.build_shape)
-                self.built = True
+                self.build_for(x)
             if not isinstance(x, Tensor) and isinstance(nests.flatten(x)[0], Symbol):
                 return wire(self, (x, *args), named)
             return self.run((x, *args), named)
-        except LayerError:
+        except (LayerError, LostGradient):
             raise
         except ValueError as error:
             raise LayerError.of(self, x, error) from error
+
+    def build_for(self, x: Any) -> None:
+        self.build_shape = shapes_of(x)
+        self.build(self.build_shape)
+        self.built = True
 
     def run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """`call`, with the `training` that was asked for here or by an enclosing layer."""
         inherited, added_losses = enclosing.get()
         if added_losses is None:
             added_losses = self.added_losses = []
-        training = named.pop("training", None)
-        if 0 < self._training_at < len(args):
-            training = args[self._training_at]
+        training, training_at = named.pop("training", None), place_of_training(self.call)
+        if 0 < training_at < len(args):
+            training = args[training_at]
         elif (training := inherited if training is None else training) is not None:
-            named |= {"training": training} if self._training_at else {}
+            named |= {"training": training} if training_at else {}
         before = enclosing.set((training, added_losses))
         try:
-            outputs = self.call(*args, **named)
+            outputs = nests.apply(as_output, self.call(*args, **named))
             for y in nests.flatten(outputs) if self.activity_regularizer else ():
                 self.add_loss(self.activity_regularizer(y) / max(len(y), 1))
-            return outputs
         finally:
             enclosing.reset(before)
+        if hasattr(self, "compute_mask") and self.compute_mask(args[0], None) is not None:
+            raise ValueError("Its compute_mask gives a mask, and tinynet has no masking.")
+        return outputs
 
-    def add_loss(self, loss: Tensor) -> None:
+    def add_loss(self, loss: Any) -> None:
         """In `call`, add the sum of a tensor to this batch's loss."""
         if (added_losses := enclosing.get()[1]) is None:
             raise ValueError("add_loss can only be used inside a layer's call method.")
+        loss = as_tensor(loss)
         added_losses.append(loss.sum() if loss.ndim else loss)
 
     def infer(self, inputs: Any) -> Any:
         """Symbols with the shapes that inputs like these would give. Builds the layer."""
+
+        def attempt(unknown: str) -> Any:
+            like = nests.apply(lambda x: Symbol((None, *x.shape[1:]), x.dtype or unknown), inputs)
+            return self(like)
+
         before = self.first_call
-        outputs = self(nests.apply(lambda x: Symbol((None, *x.shape[1:])), inputs))
+        try:
+            outputs = attempt("float32")
+        except IndexError:  # where only the shape is known, this shows that it wants integers
+            outputs = attempt("int32")
         self.first_call = before
-        return nests.apply(lambda y: Symbol(y.shape), outputs)
+        return nests.apply(lambda y: Symbol(y.shape, y.dtype), outputs)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         symbols = symbols_for(input_shape)
@@ -186,21 +202,24 @@ class Layer:
         budget = overseer.get()
         values = budget.blank_weight(shape) if budget else initializer(shape, dtype="float32")
         values = np.asarray(values, np.float32)
-        weight = Variable(values, trainable, name, regularizers.get(regularizer))
+        regularizer = regularizers.get(regularizer)
+        weight = Variable(values, trainable=trainable, name=name, regularizer=regularizer)
         weight.path = f"{self.name}/{weight.name}"
         weight.trainable = trainable and self.trainable
-        # Keras lists a layer's parameters before its statistics.
-        self.own_weights = sorted([*self.own_weights, weight], key=lambda w: not w.is_parameter)
+        self.own_weights = in_keras_order([*self.own_weights, weight])
         return weight
 
-    def sublayers(self) -> list["Layer"]:
-        """The layers in this one's attributes, and in lists and dicts there."""
+    def held(self, kind: type[T]) -> list[T]:
+        """The things of one kind in this layer's attributes, and in lists and dicts there."""
         holders = [
             value
             for key, value in vars(self).items()
-            if isinstance(value, (Layer, list, tuple, dict)) and key not in BOOKKEEPING
+            if isinstance(value, (kind, list, tuple, dict)) and key not in BOOKKEEPING
         ]
-        return list(dict.fromkeys(x for x in nests.flatten(holders) if isinstance(x, Layer)))
+        return [x for x in nests.flatten(holders) if isinstance(x, kind)]
+
+    def sublayers(self) -> list["Layer"]:
+        return list(dict.fromkeys(self.held(Layer)))
 
     def walk(self) -> Iterator["Layer"]:
         """This layer and all those inside it."""
@@ -220,17 +239,38 @@ class Layer:
         for weight in self.weights:
             weight.trainable = value and weight.is_parameter
 
+    def weights_by_layer(self) -> dict["Layer", list[Variable]]:
+        """A variable that no layer here has made counts for the first one that holds it."""
+        found = {layer: layer.own_weights for layer in self.walk()}
+        claimed = {w for weights in found.values() for w in weights}
+        for layer, own in found.items():
+            if loose := set(layer.held(Variable)) - claimed:
+                found[layer] = in_keras_order([*own, *loose])
+                claimed |= loose
+        return found
+
     @property
     def weights(self) -> list[Variable]:
-        return list(dict.fromkeys(w for layer in self.walk() for w in layer.own_weights))
+        return [w for weights in self.weights_by_layer().values() for w in weights]
 
     @property
     def trainable_weights(self) -> list[Variable]:
-        return [w for w in self.weights if w.trainable] if self.trainable else []
+        return [
+            w
+            for layer, weights in (self.weights_by_layer().items() if self.trainable else ())
+            for w in weights
+            if w.requires_grad and (layer.trainable or w in set(layer.own_weights))
+        ]
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
-        return [w for w in self.weights if not (w.trainable and self.trainable)]
+        trainable = set(self.trainable_weights)
+        return [w for w in self.weights if w not in trainable]
+
+    def key_streams(self) -> list[KeyStream]:
+        return [
+            x for layer in self.walk() for x in vars(layer).values() if isinstance(x, KeyStream)
+        ]
 
     variables, trainable_variables = weights, trainable_weights
     non_trainable_variables = non_trainable_weights
@@ -238,7 +278,7 @@ class Layer:
     @property
     def losses(self) -> list[Tensor]:
         """What the latest call added to the loss, and the penalties on the weights."""
-        penalties = [w.regularizer(w) for w in self.trainable_weights if w.regularizer]
+        penalties = [w.penalty() for w in self.trainable_weights if w.regularizer]
         return [*self.added_losses, *penalties]
 
     def count_params(self) -> int:
@@ -247,16 +287,16 @@ class Layer:
         return sum(weight.size for weight in self.weights)
 
     def get_weights(self) -> list[np.ndarray]:
-        return [np.array(weight) for weight in self.weights]
+        return [weight.numpy().copy() for weight in self.weights]
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Set all of the weights, or none of them if one does not fit."""
-        values = [np.asarray(value, np.float32) for value in weights]
+        values = [np.asarray(value) for value in weights]
         expected, given = [w.shape for w in self.weights], [value.shape for value in values]
         if expected != given:
             raise ValueError(f"{self.name!r} has weights of shapes {expected}, not {given}.")
         for weight, value in zip(self.weights, values):
-            weight.assign(value)
+            weight.assign(value.astype(weight.dtype))
 
     def get_config(self) -> dict[str, Any]:
         """The arguments from which `from_config` makes an equal layer."""
@@ -280,23 +320,53 @@ def marking_built(build: Callable[..., None]) -> Any:
 
     @functools.wraps(build)
     def build_and_mark(self: Layer, input_shape: Any = None) -> None:
-        build(self, input_shape)
+        before = enclosing.set((None, None))
+        try:  # it may run inside another layer's call, or a trial of it, and is no part of either
+            with setting(undo=None):
+                build(self, input_shape)
+        finally:
+            enclosing.reset(before)
         self.built, self.build_shape = True, input_shape
 
     return build_and_mark
 
 
-def as_input(inputs: Any) -> Any:
-    """Layers compute in float32. A float64 Tensor stays as it is, for gradient checks."""
-    if isinstance(inputs, Tensor):
-        return inputs if inputs.dtype.kind == "f" else cast(inputs, np.float32)
+def place_of_training(call: Callable[..., Any]) -> int:
+    """Which of a `call` method's parameters is `training`; 0 if none is."""
+    function = getattr(call, "__func__", call)
+    if function not in PLACES_OF_TRAINING:
+        parameters = list(inspect.signature(call).parameters)
+        place = parameters.index("training") if "training" in parameters else 0
+        PLACES_OF_TRAINING[function] = place
+    return PLACES_OF_TRAINING[function]
+
+
+def precision_for(layer: Layer, inputs: Any) -> np.dtype:
+    """Layers compute in float32, unless a gradient check gives them float64 tensors or weights."""
+    given = nests.flatten(inputs) if is_nest(inputs) else [inputs]
+    weight = next((each.own_weights[0] for each in layer.walk() if each.own_weights), None)
+    is_exact = any(isinstance(x, Tensor) and x.dtype == FLOAT64 for x in (*given, weight))
+    return FLOAT64 if is_exact else FLOAT32
+
+
+def as_input(inputs: Any, casts_integers: bool = True) -> Any:
     if isinstance(inputs, Symbol):
         return inputs
-    if is_nest(inputs):
-        return nests.apply(as_input, inputs)
-    x = Tensor(inputs)
-    x.assignable = False  # nobody else has this copy
-    return x if x.dtype == np.float32 else cast(x, np.float32)
+    if not isinstance(x := inputs, Tensor):
+        if is_nest(inputs):
+            return nests.apply(lambda part: as_input(part, casts_integers), inputs)
+        x = as_tensor(inputs)
+        x.assignable = False  # nobody else has this copy
+    precision = FLOAT32 if mode.precision is None else mode.precision
+    stays = x.dtype == precision or (x.dtype.kind in "iu" and not casts_integers)
+    return x if stays else cast(x, precision)
+
+
+def as_output(y: Any) -> Any:
+    """What a layer computed in NumPy, or in another precision, goes on as the model's floats."""
+    y = as_tensor(y) if isinstance(y, np.ndarray) else y
+    is_other = isinstance(y, Tensor) and y.dtype.kind == "f" and y.dtype != mode.precision
+    return cast(y, mode.precision) if is_other else y
 
 
 def is_nest(inputs: Any) -> bool:

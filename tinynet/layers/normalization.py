@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from tinynet import initializers, ops, regularizers
+from tinynet import initializers, ops, regularizers, trials
+from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor, axes_of
-from tinynet.layers.layer import Layer, Variable
+from tinynet.layers.layer import Layer
+from tinynet.layers.variable import Variable
 from tinynet.ops.activation import Activation
 from tinynet.ops.normalization import (
     batch_norm,
@@ -18,6 +20,7 @@ class BatchNormalization(Layer):
     """Gives each channel a mean of `beta` and a standard deviation of `gamma`. It measures the
     batch while training, and otherwise, or when frozen, uses moving averages of what it found."""
 
+    casts_integers = True
     gamma: Variable | None = None
     beta: Variable | None = None
 
@@ -69,7 +72,8 @@ class BatchNormalization(Layer):
             shape, self.moving_variance_initializer, trainable=False, name="moving_variance"
         )
 
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None, mask: None = None) -> Tensor:
+        refuse_unsupported("BatchNormalization", mask=mask)
         return self.normalize(inputs, training, ops.linear)
 
     def normalize(self, x: Tensor, training: bool | None, activation: Activation) -> Tensor:
@@ -86,5 +90,8 @@ class BatchNormalization(Layer):
             return standardize(x, self.gamma, self.beta, *averages, self.epsilon, activation)
         moments = room_for_moments(x.shape[-1])
         y = batch_norm(x, self.gamma, self.beta, self.epsilon, activation, moments)
-        update_moving_averages([average.data for average in averages], moments, self.momentum)
+        arrays = [average.data for average in averages]
+        for average in averages:
+            trials.remember(average)
+        update_moving_averages(arrays, moments, self.momentum)
         return y

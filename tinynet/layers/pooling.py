@@ -11,6 +11,7 @@ from tinynet.ops.windows import Window
 class Pooling(Layer):
     """Shrinks (batch, *space, channels) to one value for each window and channel."""
 
+    casts_integers = True
     rank: int  # the number of spatial axes
 
     def __init__(
@@ -23,11 +24,16 @@ class Pooling(Layer):
     ) -> None:
         super().__init__(data_format=data_format, **others)
         strides = pool_size if strides is None else strides
-        self.window = Window.of(self.rank, pool_size, strides, padding)
-        self.pool_size, self.strides, _, self.padding = self.window
+        self.pool_size, self.strides, _, self.padding = Window.of(
+            self.rank, pool_size, strides, padding
+        )
         self.data_format = "channels_last"
         if self.padding == "causal":
             raise ValueError('Pooling takes padding "valid" or "same", not "causal".')
+
+    @property
+    def window(self) -> Window:
+        return Window.of(self.rank, self.pool_size, self.strides, self.padding)
 
 
 class MaxPooling(Pooling):

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from tinynet import activations, initializers, regularizers
-from tinynet.arguments import positive
+from tinynet.arguments import positive, refuse_unsupported
 from tinynet.autodiff import Tensor
 from tinynet.layers.core import KernelLayer, drop_rate
 from tinynet.layers.layer import as_input
@@ -73,7 +71,10 @@ class Recurrent(KernelLayer):
         )
         self.add_bias(*[2] * (self.cell.step is gru_step), width)
 
-    def call(self, inputs: Tensor, initial_state: Any = None, training: bool = False) -> Any:
+    def call(
+        self, inputs: Tensor, initial_state: Any = None, mask: None = None, training: bool = False
+    ) -> Any:
+        refuse_unsupported(type(self).__name__, mask=mask)
         check_sequences(inputs.shape)
         rates = (self.dropout, self.recurrent_dropout) if training else (0, 0)
         returns = "all" if self.return_state else "sequence" if self.return_sequences else "last"
@@ -140,7 +141,7 @@ class LSTM(Recurrent):
     def add_bias(self, *shape: int) -> None:
         super().add_bias(*shape)
         if self.bias is not None and self.unit_forget_bias:  # begin by remembering
-            values = np.array(self.bias)
+            values = self.bias.numpy().copy()
             values[self.units : 2 * self.units] = 1
             self.bias.assign(values)
 

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend, nests, ops
+from tinynet import backend, cuts, nests, ops
+from tinynet.trials import leaving_no_trace
 
 # Lengths to try in place of an unknown one. Long ones are for windows that need them.
 TRIAL_LENGTHS = ((32, 64), (240, 480))
 
 # While a file is being loaded, what limits the cost of building its model.
 overseer: ContextVar[Any] = ContextVar("overseer", default=None)
+# What a trial passes for `training`. Some layers are called, and so built, only while training.
+trial_training: ContextVar[bool] = ContextVar("trial_training", default=False)
 _serials = itertools.count()
 
 
@@ -25,22 +28,30 @@ class Call:
         self.serial = next(_serials)  # a call is always newer than those that feed it
         self.args, self.named = args, named
         self.shapes = [blank.shape for blank in nests.flatten(blanks)]
+        self.dtypes = [blank.dtype for blank in nests.flatten(blanks)]
         self.layout = nests.pack(itertools.count(), blanks)
 
     def inputs(self) -> list["Symbol"]:
         return [x for x in nests.flatten((self.args, self.named)) if isinstance(x, Symbol)]
 
     def outputs(self, layer: Any) -> Any:
-        return nests.apply(lambda i: Symbol(self.shapes[i], layer, self, i), self.layout)
+        shapes, dtypes = self.shapes, self.dtypes
+        return nests.apply(lambda i: Symbol(shapes[i], dtypes[i], layer, self, i), self.layout)
 
 
 class Symbol:
     """Output number `index` of one call of `layer`. In `shape`, None is an unknown length."""
 
     def __init__(
-        self, shape: tuple[Any, ...], layer: Any = None, call: Any = None, index: int = 0
+        self,
+        shape: tuple[Any, ...],
+        dtype: Any = None,
+        layer: Any = None,
+        call: Any = None,
+        index: int = 0,
     ) -> None:
         self.shape, self.layer, self.call, self.index = shape, layer, call, index
+        self.dtype = None if dtype is None else np.dtype(dtype).name
 
     @property
     def key(self) -> tuple[Call, int]:
@@ -55,8 +66,8 @@ class Symbol:
         return self.layer.name
 
     @property
-    def dtype(self) -> str:
-        return self.layer.dtype
+    def is_integer(self) -> bool:
+        return np.dtype(self.dtype).kind in "iu"
 
     # fmt: off
     def __add__(self, other: Any) -> "Symbol": return arithmetic("Add", self, other)
@@ -98,28 +109,25 @@ def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
 
 def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     symbols = [x for x in nests.flatten((args, named)) if isinstance(x, Symbol)]
-    rows = 1
+    rows, keeps_integers = 1, not layer.casts_integers
     if budget := overseer.get():
         budget.check(symbols)
         rows = budget.rows_for(layer)
-    # Even an empty batch would be stepped through to its end, so leave its length out for now.
-    steps = None
-    if not rows and hasattr(layer, "return_sequences") and args[0].ndim == 3:
-        batch, steps, features = args[0].shape
-        symbols.append(Symbol((batch, None, features)))
-        args = (symbols[-1], *args[1:])
 
     def run(length: int) -> Any:
         def blank(x: Any) -> Any:
             if not isinstance(x, Symbol):
                 return x
-            return ops.zeros([rows, *(length if n is None else n for n in x.shape[1:])])
+            shape = [rows, *(length if n is None else n for n in x.shape[1:])]
+            return ops.zeros(shape, x.dtype if x.is_integer and keeps_integers else np.float32)
 
         with (
-            backend.setting(recording=False, kernels=False, watcher=budget),
+            backend.setting(recording=False, cut=cuts.NOT_TRAINING, kernels=False, watcher=None),
+            backend.setting(precision=np.dtype(np.float32)),
+            leaving_no_trace(),
             np.errstate(all="ignore"),
         ):
-            options = nests.apply(blank, named) | {"training": False}
+            options = nests.apply(blank, named) | {"training": trial_training.get()}
             return layer.run(nests.apply(blank, args), options)
 
     if not any(None in x.shape[1:] for x in symbols):
@@ -129,11 +137,10 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
             short, long = map(run, TRIAL_LENGTHS[0])
         except ValueError:
             short, long = map(run, TRIAL_LENGTHS[1])
-    shapes = [  # a length that follows the trial length is unknown too
-        (None, *(m if m == n else steps for m, n in zip(a.shape[1:], b.shape[1:])))
+    outputs = [  # a length that follows the trial length is unknown too
+        Symbol((None, *(m if m == n else None for m, n in zip(a.shape[1:], b.shape[1:]))), a.dtype)
         for a, b in zip(nests.flatten(short), nests.flatten(long))
     ]
-    outputs = list(map(Symbol, shapes))
     if budget:
         budget.check(outputs)
     return nests.pack(outputs, short)

@@ -1,21 +1,36 @@
-"""A user's arrays, handed out as float32 batches. The whole set is never converted."""
+"""A user's arrays, handed out in batches. The whole set is never converted."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend, nests
+from tinynet import backend, cuts, nests
 from tinynet.arguments import positive
-from tinynet.autodiff import wrap
+from tinynet.autodiff import is_tracked, wrap
 from tinynet.ops.stepping import take_batch
 from tinynet.utils import Scaled
+
+
+class Whole(Scaled):
+    """Integers that reach the model as they are."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype.newbyteorder("=")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.values, dtype or self.dtype)
 
 
 def as_rows(name: str, data: Any) -> Scaled:
     """Arrays, lists, pandas objects and memory maps, with one example in each row."""
     if data is None:
         raise ValueError(f"{name} is missing.")
+    if is_tracked(data):
+        advice = "Call the model itself, as in model(x), which keeps the graph."
+        cuts.refuse_inside_grad(data, "predict, evaluate or fit", advice)
+        cuts.note_exit([data], "predict, evaluate or fit", advice)
     if not isinstance(data, Sequence) and not hasattr(data, "shape") and hasattr(data, "__iter__"):
         raise ValueError(f"{name} must be an array, not a {type(data).__name__}.")
     values, divisor = (data.values, data.divisor) if isinstance(data, Scaled) else (data, 1)
@@ -43,7 +58,7 @@ class Batches:
         self.resident = backend.has_room_for(sum(source.values.nbytes for source in sources))
         self._place = backend.to_backend if self.resident else np.asarray
         self._arrays = [self._place(source.values) for source in sources]
-        self._divisors = [float(source.divisor) for source in sources]
+        self._divisors = [None if isinstance(x, Whole) else float(x.divisor) for x in sources]
         self._order = self._place(np.arange(self.rows))
         self._taken = 0
 
@@ -54,8 +69,11 @@ class Batches:
 
     def refill(self, nest: Any) -> None:
         """Overwrite the arrays with others of the same shapes."""
-        for array, source in zip(self._arrays, nests.flatten(nest), strict=True):
-            array[...] = self._place(source.values)
+        sources = zip(nests.flatten(self.sources), nests.flatten(nest), strict=True)
+        for array, (old, new) in zip(self._arrays, sources):
+            old.values[...] = new.values
+            if backend.on_device(array):
+                array[...] = self._place(new.values)
 
     def next_run(self, longest: int) -> tuple[int, int]:
         """The size and number of the next batches that are alike. A short one comes last."""

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet import nests
+from tinynet import cuts, nests
 from tinynet.autodiff import Shape, Tensor
 from tinynet.backend import setting, wants_kernels
-from tinynet.layers.layer import is_nest
-from tinynet.models.batches import as_rows
+from tinynet.layers.layer import is_nest, shapes_of
+from tinynet.models.batches import Whole, as_rows
 from tinynet.models.graph import in_order, names_of
 from tinynet.models.network import Network
 from tinynet.models.objective import Objective, per_example
+from tinynet.trials import leaving_no_trace
 from tinynet.utils import Scaled
 
 PIECE = 1 << 20  # values looked at at once
@@ -26,13 +27,15 @@ class Examples(NamedTuple):
     weights: dict[int, Scaled]
 
     def rows(self, part: slice) -> "Examples":
-        return Examples(*nests.apply(lambda array: array[part], self))
+        return nests.apply(lambda array: array[part], self)
 
 
 @contextmanager
 def outside_steps(kernels: bool = False) -> Iterator[None]:
     with (
         setting(recording=False, kernels=kernels, watcher=None, stepping=False),
+        setting(cut=cuts.NOT_TRAINING),
+        leaving_no_trace(),
         np.errstate(all="ignore"),
     ):
         yield
@@ -53,12 +56,26 @@ def inputs(model: Network, x: Any) -> Any:
     if len({len(array) for array in nests.flatten(x)}) > 1:
         shapes = [array.shape for array in nests.flatten(x)]
         raise ValueError(f"{what} has arrays with unequal numbers of rows: {shapes}.")
+    x = with_integers_kept(model, x)
     if any(getattr(layer, "checks_values", False) for layer in model.walk()):
         arrays = nests.flatten(x)
         rows = sorted({row for array in arrays for row in doubtful_rows(array.values, True)})
         with outside_steps(kernels=model.built and wants_kernels(model.weights, len(arrays[0]))):
             model(nests.apply(lambda array: np.asarray(array[rows]), x), training=False)
     return x
+
+
+def with_integers_kept(model: Network, x: Any) -> Any:
+    """Only a user's layer can tell integers from floats; tinynet's own are quicker on floats."""
+    arrays = nests.flatten(x)
+    if not (any(each.values.dtype.kind in "iu" for each in arrays) and model.has_users_layers):
+        return x
+    declared = model.inputs if model.graph and model.checks_shapes else [None] * len(arrays)
+    for i, (array, symbol) in enumerate(zip(arrays, declared)):
+        is_wanted = symbol is None or symbol.is_integer
+        if is_wanted and array.values.dtype.kind in "iu" and array.divisor == 1:
+            arrays[i] = Whole(array.values, 1)
+    return nests.pack(arrays, x)
 
 
 def one_for_each(what: str, data: Any, names: list[str], ndim: int) -> list[Any]:
@@ -83,9 +100,21 @@ def examples(
     if model.compiled_with is None:
         raise ValueError(f"Call compile() on {model.name!r} first, to choose its loss.")
     x = inputs(model, x)
-    first, outputs = nests.flatten(x)[0], model.outputs_for(x)
+    outputs = model.outputs_for(x)
+    try:
+        return matched(model, x, outputs, y, sample_weight, class_weight)
+    except ValueError:
+        model.forget_outputs()
+        if shapes_of(fresh := model.outputs_for(x)) == shapes_of(outputs):
+            raise
+    return matched(model, x, fresh, y, sample_weight, class_weight)
+
+
+def matched(
+    model: Any, x: Any, outputs: Any, y: Any, sample_weight: Any, class_weight: Any
+) -> tuple[Examples, Objective]:
     names, shapes = output_names(model, outputs), [s.shape[1:] for s in nests.flatten(outputs)]
-    objective = Objective(names, **model.compiled_with)
+    first, objective = nests.flatten(x)[0], Objective(names, **model.compiled_with)
 
     what = f"The target of {model.name!r}"
     given = one_for_each(what, y, names, len(shapes[0]))
@@ -97,20 +126,38 @@ def examples(
                 f"but the inputs have shape {first.shape} and the targets {target.shape}."
             )
     weights = row_weights(sample_weight, names, len(first))
-    for i, target in targets.items():
-        try:
-            try_targets(target, shapes[i], weights.get(i), objective, i)
-        except ValueError as error:
-            name = names[i] if model.graph else (model.layers or [model])[-1].name
-            raise ValueError(
-                f"Targets of shape {target.shape} do not suit layer {name!r}, "
-                f"whose output has shape {(len(first), *shapes[i])}. {error}"
-            ) from error
+    check_targets(model, outputs, Examples(x, targets, weights), objective)
     if class_weight is not None:
         if weights or len(names) > 1:
             raise ValueError("class_weight needs a model with one output, and no sample_weight.")
         weights = {0: weights_by_class(class_weight, targets[0], shapes[0])}
     return Examples(x, targets, weights), objective
+
+
+def check_targets(model: Any, outputs: Any, data: Examples, objective: Objective) -> None:
+    shapes = [y.shape[1:] for y in nests.flatten(outputs)]
+    for i, target in data.y.items():
+        try:
+            try_targets(target, shapes[i], data.weights.get(i), objective, i)
+        except ValueError as error:
+            name = objective.outputs[i] if model.graph else (model.layers or [model])[-1].name
+            raise ValueError(
+                f"Targets of shape {target.shape} do not suit layer {name!r}, "
+                f"whose output has shape {(len(target), *shapes[i])}. {error}"
+            ) from error
+    objective.checked_shapes.append(shapes_of(outputs))
+
+
+def follow_outputs(model: Any, outputs: Any, data: Examples, objective: Objective) -> None:
+    """In a step: if the outputs are not as they were foreseen, check the targets against them."""
+    if shapes_of(outputs) not in objective.checked_shapes:
+        model.forget_outputs()
+        if (names := output_names(model, outputs)) != objective.outputs:
+            raise ValueError(
+                f"{model.name!r} now gives the outputs {names}, but its losses and targets were "
+                f"matched to {objective.outputs}."
+            )
+        check_targets(model, outputs, data, objective)
 
 
 def row_weights(sample_weight: Any, names: list[str], rows: int) -> dict[int, Scaled]:

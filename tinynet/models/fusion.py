@@ -9,23 +9,28 @@ from typing import Any
 
 from tinynet import ops
 from tinynet.autodiff import Tensor
+from tinynet.backend import mode
 from tinynet.layers.conv import Conv
 from tinynet.layers.conv_transpose import ConvTranspose
 from tinynet.layers.core import Activation, Dense, Dropout
-from tinynet.layers.layer import Layer, LayerError, as_input
+from tinynet.layers.layer import Layer, LayerError, as_input, as_output
 from tinynet.layers.normalization import BatchNormalization
 from tinynet.layers.pooling import MaxPooling
 
 STARTERS = (Dense, Conv, BatchNormalization, ConvTranspose)
+CALLS: dict[type, object] = {
+    kind: kind.call for kind in (*STARTERS, Activation, MaxPooling, Dropout)
+}
+ENTRY, RUN = Layer.__call__, Layer.run
 
 
 def run_layers(layers: Sequence[Layer], x: Any, training: bool | None) -> Any:
     waiting = deque(layers)
     while waiting:
         layer = waiting.popleft()
-        if layer.built and any(acts_as(layer, kind) for kind in STARTERS):
+        if layer.built and not mode.eager and any(acts_as(layer, kind) for kind in STARTERS):
             try:
-                x = run_block(layer, waiting, x, training)
+                x = as_output(run_block(layer, waiting, x, training))
             except ValueError as error:
                 raise LayerError.of(layer, x, error) from error
         else:
@@ -57,8 +62,13 @@ def run_block(layer: Any, waiting: deque[Layer], x: Any, training: bool | None) 
     )
 
 
-def acts_as(layer: Layer, kind: type[Layer]) -> bool:
-    """False for a subclass that computes something of its own, or an output that is penalized."""
-    own = type(layer)
-    is_plain = own.__call__ is Layer.__call__ and layer.activity_regularizer is None
-    return own.call is kind.call and is_plain
+def acts_as(layer: Any, kind: type[Layer]) -> bool:
+    """False if the user has replaced any of the Python that fusing would skip, in a subclass or by
+    assignment; and for an output that is penalized."""
+    return (
+        getattr(layer.call, "__func__", None) is CALLS[kind]
+        and getattr(layer.run, "__func__", None) is RUN
+        and type(layer).__call__ is ENTRY
+        and layer.activity_regularizer is None
+        and not hasattr(layer, "compute_mask")
+    )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tinynet import nests
 from tinynet.autodiff import Tensor
 from tinynet.layers.input import InputLayer
-from tinynet.layers.layer import Layer
+from tinynet.layers.layer import Layer, as_input
 from tinynet.layers.symbolic import Call, Symbol
 from tinynet.models.fusion import run_layers
 
@@ -105,7 +105,9 @@ def is_plain(call: Call) -> bool:
 
 
 def conform(x: Tensor, declared: Symbol) -> Tensor:
-    """Check an input's shape. As in Keras, a last axis of length 1 may be missing or extra."""
+    """Check an input's shape. As in Keras, a last axis of length 1 may be missing or extra, and
+    integers become floats unless the Input has an integer dtype."""
+    x = as_input(x, casts_integers=not declared.is_integer)
     if x.ndim == declared.ndim - 1 and declared.shape[-1] == 1:
         x = x.reshape(*x.shape, 1)
     elif x.ndim == declared.ndim + 1 and x.shape[-1] == 1:

@@ -13,12 +13,18 @@ from tinynet.arguments import refuse_unsupported
 from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
 from tinynet.models import checks
 from tinynet.models.batches import Batches
+from tinynet.models.failures import refuse_broken_weights
 from tinynet.models.network import Network
 from tinynet.models.one_batch import train_on
 from tinynet.models.prediction import call_on_one, is_one_example, predict
 from tinynet.models.progress import Progress, progress_for
-from tinynet.models.tracing import wired_twin
-from tinynet.models.training import Loop, refuse_broken_weights
+from tinynet.models.training import Loop, weights_to_train
+from tinynet.origins import refuse_overridden
+
+# What Keras's loops would call or read. `SCORING` is part of both `fit` and `evaluate`.
+SCORING = "compute_loss compute_metrics get_metrics_result reset_metrics metrics losses"
+TRAINING, TESTING = "train_step make_train_function", "test_step make_test_function"
+OWN_LOOP = "Write a loop with tn.gradients."
 
 
 class Model(Network):
@@ -47,21 +53,21 @@ class Model(Network):
         loss: Any = None,
         loss_weights: Any = None,
         metrics: Any = None,
+        weighted_metrics: None = None,
+        run_eagerly: bool = False,
         **others: Any,
     ) -> None:
         """Choose how to train. Each argument is a name, an object or a function; for a model with
         several outputs, it may be a list of those or a dict by the outputs' names."""
-        refuse_unsupported("compile", **others)
-        if own := [
-            step for step in ("train_step", "test_step", "compute_loss") if hasattr(self, step)
-        ]:
-            raise ValueError(f"tinynet would never call {own[0]}. Write a loop with tn.gradients.")
+        refuse_unsupported("compile", weighted_metrics=weighted_metrics, **others)
+        refuse_overridden(self, f"{TRAINING} {TESTING} {SCORING}", OWN_LOOP)
         if not isinstance(metrics, list | tuple | dict | None):
             raise ValueError(f"metrics must be a list, such as [{metrics!r}].")
-        for get, given in ((losses.get, loss), (metric_functions.get, metrics)):
+        for get, given in ((losses.get, loss), (metric_functions.for_fit, metrics)):
             for each in filter(None, nests.flatten(given)):
                 get(each)  # a misspelt name fails now
         self.optimizer, self.loss = optimizers.get(optimizer), loss
+        self.run_eagerly = bool(run_eagerly)
         self.compiled_with = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics}
 
     def fit(
@@ -84,10 +90,14 @@ class Model(Network):
     ) -> History:
         """Train for `epochs` passes over the examples."""
         refuse_unsupported("fit", **others)
+        refuse_overridden(self, f"{TRAINING} {TESTING} {SCORING}", OWN_LOOP)
+        if validation_data is not None or validation_split:
+            refuse_overridden(self, "evaluate", "To validate with it, call it from a callback.")
         data, objective = checks.examples(self, x, y, sample_weight, class_weight)
         data, held_out = checks.hold_out(self, data, validation_data, validation_split)
         if held_out and class_weight is not None and validation_data is None:
             held_out = held_out._replace(weights={})  # class weights are for training alone
+        weights_to_train(self)
         training = Loop(self, Batches(data, batch_size), objective, self.optimizer)
         validation_batch_size = validation_batch_size or batch_size
         validation = held_out and Loop(self, Batches(held_out, validation_batch_size), objective)
@@ -133,6 +143,7 @@ class Model(Network):
     ) -> Any:
         """The loss or, if there are metrics, a list of the loss and the metrics."""
         refuse_unsupported("evaluate", **others)
+        refuse_overridden(self, f"{TESTING} {SCORING}", OWN_LOOP)
         data, objective = checks.examples(self, x, y, sample_weight)
         loop, self.metrics_names = Loop(self, Batches(data, batch_size), objective), objective.names
         params = {"epochs": 1, "steps": loop.batches.count, "verbose": verbose}
@@ -157,6 +168,7 @@ class Model(Network):
         return_dict: bool = False,
     ) -> Any:
         """One update. Returns this batch's scores from before it."""
+        refuse_overridden(self, f"{TRAINING} {SCORING}", OWN_LOOP)
         data, objective = checks.examples(self, x, y, sample_weight, class_weight)
         logs, self.metrics_names = train_on(self, data, objective), objective.names
         return as_result(logs, return_dict)
@@ -169,8 +181,6 @@ class Model(Network):
 
     def predict_on_batch(self, x: Any) -> Any:
         return self.predict(x, batch_size=sys.maxsize, verbose=0)
-
-    network_for = wired_twin  # what the steps call: this model, or a quicker one with its layers
 
 
 def run_test(

@@ -7,21 +7,25 @@ from typing import Any
 
 from tinynet import nests
 from tinynet.arguments import refuse_unsupported
+from tinynet.backend import setting
 from tinynet.layers.arithmetic import Arithmetic
 from tinynet.layers.layer import Layer, saving, shapes_of, unique_name
 from tinynet.layers.symbolic import Symbol
 from tinynet.models.graph import Graph, conform, in_order, names_of
 from tinynet.models.summary import summary_table
+from tinynet.origins import is_ours
 
 
 class Network(Layer):
     """Wired from `inputs` to `outputs`, or a subclass with a `call` of its own."""
 
+    run_eagerly = False  # if true, each layer runs its own `call` at every step
+
     def __init__(
         self, inputs: Any = None, outputs: Any = None, name: str | None = None, **others: Any
     ) -> None:
         is_wired = inputs is not None or outputs is not None
-        if is_wired and type(self).__module__.startswith("tinynet."):
+        if is_wired and is_ours(self):
             name = name or unique_name("Functional")
         super().__init__(name=name, **others)
         self.graph: Graph | None = None
@@ -39,6 +43,12 @@ class Network(Layer):
             self.built = True
             self.compute_output_shape(input_shape)
 
+    def run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if not self.run_eagerly:
+            return super().run(args, named)
+        with setting(eager=True):
+            return super().run(args, named)
+
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if self.graph is None:
             raise NotImplementedError(
@@ -52,13 +62,21 @@ class Network(Layer):
         return self.graph.run(given, training)
 
     def outputs_for(self, inputs: Any) -> Any:
-        """The symbols that the model would give for arrays of these shapes."""
-        key = repr(shapes_of(inputs))
-        if key not in self._known_outputs:  # `predict` asks at every call
+        """The symbols that the model gave for arrays like these. They serve to find faults in the
+        data early, and are only a hint: a layer may have changed since."""
+        key = repr(nests.apply(lambda x: (x.shape[1:], x.dtype), inputs))
+        if key not in self._known_outputs:  # `train_on_batch` asks at every call
             if len(self._known_outputs) > 100:
-                self._known_outputs.clear()
+                self.forget_outputs()
             self._known_outputs[key] = self.infer(inputs)
         return self._known_outputs[key]
+
+    def forget_outputs(self) -> None:
+        self._known_outputs.clear()
+
+    @property
+    def has_users_layers(self) -> bool:
+        return not all(map(is_ours, self.walk()))
 
     @property
     def takes_several(self) -> bool:

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 from tinynet import losses, nests, ops
 from tinynet import metrics as known_metrics
 from tinynet.autodiff import Tensor, as_tensor
+from tinynet.layers.core import ONE_UNIT
 from tinynet.losses import Loss, LossFunction
 from tinynet.metrics import Metric
 from tinynet.models.graph import in_order
 from tinynet.ops.image import rescale
 from tinynet.ops.loss import add_scaled, row_mean
+from tinynet.origins import is_overridden
 
 
 class Term(NamedTuple):
@@ -23,6 +25,8 @@ class Objective:
     """Scores a batch: the total loss, each output's loss if there are several, then the metrics."""
 
     def __init__(self, outputs: list[str], loss: Any, loss_weights: Any, metrics: Any) -> None:
+        self.outputs = outputs
+        self.checked_shapes: list[Any] = []  # of outputs that the targets are known to suit
         self.losses: list[Term] = []
         self.metrics: list[Term] = []
         prefixes = [f"{name}_" * (len(outputs) > 1) for name in outputs]
@@ -44,11 +48,17 @@ class Objective:
                 name = prefixes[i] + known_metrics.name_of(each)
                 name += f"_{len(self.names)}" * (name in self.names)
                 self.names.append(name)
-                self.metrics.append(Term(name, known_metrics.get(each), i))
+                self.metrics.append(Term(name, known_metrics.for_fit(each), i))
 
     @property
     def terms(self) -> list[Term]:
         return [*self.losses, *self.metrics]
+
+    def reset_metrics(self) -> None:
+        """A pass keeps its own sums, but a user's metric may have state besides."""
+        for _, metric, _, _ in self.metrics:
+            if isinstance(metric, Metric) and is_overridden(metric, "reset_state"):
+                metric.reset_state()
 
     def scores(
         self,
@@ -58,6 +68,8 @@ class Objective:
         penalties: list[Tensor],
     ) -> list[Tensor]:
         """Each score, as one value for each row. `y` and `row_weights` go by output."""
+        if any(is_softmax_of_one(outputs[term.output]) for term in self.losses):
+            raise ValueError(ONE_UNIT)
         parts = [
             per_example(function, y[i], outputs[i], row_weights.get(i))
             for _, function, i, _ in self.losses
@@ -79,14 +91,23 @@ class Objective:
         return logs
 
 
+def is_softmax_of_one(y: Tensor) -> bool:
+    return y.logits is not None and y.shape[-1] == 1
+
+
 def per_example(
     scorer: LossFunction, y: Tensor, outputs: Tensor, weights: Tensor | None = None
 ) -> Tensor:
     """A loss or metric as one value for each row, however its function reduced it."""
     if (*y.shape, 1) == outputs.shape:  # so that no function broadcasts (n,) with (n, 1)
         y = y.reshape(outputs.shape)
-    is_class = isinstance(scorer, Loss | Metric)
-    values = as_tensor((scorer.call if is_class else scorer)(y, outputs))  # type: ignore[attr-defined]
+    if isinstance(scorer, Loss) and not scorer.is_plain_mean:
+        total = as_tensor(scorer(y, outputs) if weights is None else scorer(y, outputs, weights))
+        if total.ndim:
+            raise ValueError(f"The loss {scorer.name!r} must give one number. Choose a reduction.")
+        return ops.broadcast_to(total, y.shape[:1])
+    function = scorer.call if isinstance(scorer, Loss | Metric) else scorer
+    values = as_tensor(function(y, outputs))
     if values.shape[:1] != y.shape[:1]:
         if weights is not None:
             raise ValueError("To weigh examples, the loss must give one value for each of them.")

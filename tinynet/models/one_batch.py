@@ -1,29 +1,30 @@
 """Training on one batch at a time. The loop is kept between calls, so that it can be replayed."""
 
+from dataclasses import replace
 from typing import Any
 
 from tinynet import backend, nests
 from tinynet.callbacks.callback import Logs
 from tinynet.models.batches import Batches
 from tinynet.models.checks import Examples
+from tinynet.models.failures import refuse_broken_weights
 from tinynet.models.objective import Objective
 from tinynet.models.progress import Progress
-from tinynet.models.training import Loop, refuse_broken_weights
-from tinynet.utils import Scaled
+from tinynet.models.training import Loop
 
 
 def train_on(model: Any, data: Examples, objective: Objective) -> Logs:
-    layout = nests.apply(lambda array: (array.shape, array.values.dtype, array.divisor), data)
+    layout = nests.apply(lambda x: (x.shape, x.values.dtype, x.dtype, x.divisor), data)
     key = backend.name, layout, model.optimizer, objective.terms
     known, loop = backend.kept_with(model).pop("loop", (None, None))
     if loop and known == key:
-        loop.owner = model
+        loop.model, loop.objective = model, objective
         loop.batches.refill(data)
     else:
-        copies = Examples(*nests.apply(lambda x: Scaled(x.values.copy(), x.divisor), data))
+        copies = nests.apply(lambda x: replace(x, values=x.values.copy()), data)
         loop = Loop(model, Batches(copies, len(nests.flatten(data)[0])), objective, model.optimizer)
     logs = loop.run(Progress("This batch", 1, verbose=0))
-    del loop.owner, loop.model  # so that the model is in no cycle, and is freed when dropped
+    del loop.model  # so that the model is in no cycle, and is freed when dropped
     backend.kept_with(model)["loop"] = key, loop
     refuse_broken_weights(model, "This batch")
     return logs

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from tinynet.callbacks.callback import CallbackList, Logs
+from tinynet.interrupts import uninterrupted
 from tinynet.models.batches import Batches
 
 SECONDS_BETWEEN_LOOKS = 0.1
@@ -23,7 +24,8 @@ class Progress:
 
     def __enter__(self) -> "Progress":
         if self.verbose in ("auto", 1) and self.steps > 1:
-            from tqdm import tqdm
+            with uninterrupted():
+                from tqdm import tqdm
 
             self.bar = tqdm(
                 desc=self.title,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tinynet import nests
 from tinynet.layers.input import Input, InputLayer
 from tinynet.layers.layer import Layer, symbols_for
@@ -22,6 +24,7 @@ class Sequential(Model):
     ) -> None:
         super().__init__(name=name)
         self._layers: list[Layer] = []
+        self._first_types: list[Any] = []  # of the data that it is built for
         self._extend(layers or ())
         if not trainable:
             self.trainable = False
@@ -54,14 +57,22 @@ class Sequential(Model):
             self._wire(self.input, self.outputs[0].call.args[0])
         return self._layers.pop()
 
-    def build(self, input_shape: Any) -> None:
+    def build_for(self, x: Any) -> None:
+        if self.has_users_layers and not any(first.casts_integers for first in self._layers[:1]):
+            self._first_types = [each.dtype for each in nests.flatten(x)]
+        super().build_for(x)
+
+    def build(self, input_shape: Any = None) -> None:
         if self.graph:  # so the shape is already known, and only has to fit
             if input_shape is not None:
                 self.compute_output_shape(input_shape)
             return
         if input_shape is None:
             raise ValueError(f"{self.name!r} has no Input, so build needs an input_shape.")
-        inputs = outputs = nests.apply(lambda x: Input(x.shape[1:]), symbols_for(input_shape))
+        types = (kind if np.dtype(kind).kind in "iu" else None for kind in self._first_types)
+        inputs = outputs = nests.apply(
+            lambda x: Input(x.shape[1:], dtype=next(types, None)), symbols_for(input_shape)
+        )
         for layer in self._layers:
             outputs = layer(outputs)
         self._wire(inputs, outputs)
@@ -69,7 +80,7 @@ class Sequential(Model):
 
     def _wire(self, inputs: Any, outputs: Any) -> None:
         self.graph, self.built = Graph(inputs, outputs), True
-        self._known_outputs.clear()
+        self.forget_outputs()
 
     @property
     def takes_several(self) -> bool:
@@ -84,6 +95,6 @@ def declared_input(first: Any) -> Symbol | None:
     if isinstance(first, Symbol | InputLayer):
         return first if isinstance(first, Symbol) else first.output
     if isinstance(first, Model) and first.graph and len(first.inputs) == 1:
-        return Input(first.inputs[0].shape[1:])
+        return Input(first.inputs[0].shape[1:], dtype=first.inputs[0].dtype)
     shape = getattr(first, "declared_shape", None)
     return None if shape is None else Input(shape)

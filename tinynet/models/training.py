@@ -1,20 +1,24 @@
 """The training loop: a step, and a pass of steps over the data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet import backend, nests, ops
-from tinynet.autodiff import Tensor, gradients, wrap
+from tinynet import backend, cuts, nests, ops
+from tinynet.autodiff import Tensor, wrap
 from tinynet.callbacks.callback import Logs
-from tinynet.layers.layer import Layer, Variable
+from tinynet.layers.layer import FLOAT32, Layer
+from tinynet.layers.variable import Variable
+from tinynet.models import checks, failures
 from tinynet.models.batches import Batches
 from tinynet.models.objective import Objective
 from tinynet.models.progress import Progress
-from tinynet.ops.stepping import repeat, tally
+from tinynet.ops.stepping import halt_unless_finite, repeat, tally
 from tinynet.optimizers.optimizer import Optimizer
+from tinynet.transforms import checked_pass
+from tinynet.trials import leaving_no_trace
 
 
 class Loop:
@@ -23,72 +27,81 @@ class Loop:
     def __init__(
         self, model: Any, batches: Batches, objective: Objective, optimizer: Optimizer | None = None
     ) -> None:
-        self.owner, self.batches, self.objective = model, batches, objective
-        self.model: Layer = model  # what a step calls: the model, or a stand-in with its layers
+        self.model, self.batches, self.objective = model, batches, objective
         self.optimizer, self.training = optimizer, optimizer is not None
-        self.weights: Sequence[Tensor] = weights_to_train(model) if optimizer else []
-        self.regularized: list[Variable] = []
+        self.title = ""  # of the present pass
         self.stride = 1  # how many steps were last taken in one go
         # These stay on the device, so that a step never waits for the host.
         self.totals = backend.xp.zeros(len(objective.names))
         self.steps = backend.xp.zeros((), np.int64)
-        self.halted = backend.xp.zeros((), np.int64)  # the first step whose loss was not finite
+        self.halted = backend.xp.zeros((), np.int64)  # see `failures.failure`
         self.replays: dict[Any, Any] = {}  # a backend's recordings of `step`
         self.unchanged: set[int] = set()  # batch sizes checked since a callback last ran
 
-    @property
-    def scorers(self) -> dict[Any, Any]:
-        """Every function that a step scores with."""
-        penalties = {weight: weight.regularizer for weight in self.regularized}
-        return {**dict(enumerate(term.function for term in self.objective.terms)), **penalties}
+    def score(self, size: int) -> tuple[list[Tensor], list[Variable]]:
+        """The next batch's scores, and the weights that are trainable now."""
+        x, y, row_weights = self.batches.take(size)
+        outputs = self.model(x, training=self.training)
+        checks.follow_outputs(self.model, outputs, self.batches.sources, self.objective)
+        weights = weights_to_train(self.model) if self.training else self.model.trainable_weights
+        penalties = [*self.model.added_losses, *(w.penalty() for w in weights if w.regularizer)]
+        self.model.added_losses = ()  # which would keep this step's graph alive
+        return self.objective.scores(nests.flatten(outputs), y, row_weights, penalties), weights
 
     def step(self, size: int) -> None:
-        x, y, row_weights = self.batches.take(size)
-        outputs = nests.flatten(self.model(x, training=self.training))
-        penalties = [*self.model.added_losses, *(w.regularizer(w) for w in self.regularized)]
-        self.model.added_losses = ()  # which would keep this step's graph alive
-        scores = self.objective.scores(outputs, y, row_weights, penalties)
+        scores, weights = self.score(size)
         tally([score.data for score in scores], self.totals, self.steps, self.halted)
         if self.optimizer:
             losses = scores[0]
+            # The batch's loss is the mean of `losses`, whose gradient is 1 / size for each.
+            share = ops.broadcast_to(wrap(backend.varying(lambda: 1 / size, np.float32)), (size,))
+            slopes, visited = checked_pass(losses, weights, share, record=False)
             if not losses.requires_grad:
                 raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
-            # The batch's loss is the mean of `losses`, whose gradient is 1 / size for each.
-            share = wrap(backend.varying(lambda: 1 / size, np.float32))
-            slopes = gradients(losses, self.weights, ops.broadcast_to(share, (size,)))
-            self.optimizer.apply(slopes, self.weights, self.halted)
+            failures.refuse_forgotten_parameters(self.model, visited)
+            halt_unless_finite([g.data for g in slopes], self.steps, self.halted)
+            if not backend.on_device(self.halted) and self.halted:
+                raise failures.failure(int(self.halted), self.title, losses, self.model)
+            with backend.setting(halted=self.halted):
+                self.optimizer.apply_gradients(zip(slopes, weights))
 
     def run(self, progress: Progress, order: np.ndarray | None = None) -> Logs:
         """One pass over the data. Returns the mean of each score."""
         self.batches.restart(order)
+        self.objective.reset_metrics()
         for counter in (self.totals, self.steps, self.halted):
             counter.fill(0)
-        self.model = self.owner.network_for(self.batches, self.training)
-        trainable = weights_to_train(self.owner) if self.optimizer else self.owner.trainable_weights
-        self.regularized = [w for w in trainable if w.regularizer]
-        if self.optimizer:
-            self.weights = trainable
-            self.optimizer.build(trainable)
-        rows_done = 0
+        self.title, rows_done = progress.title, 0
+        draws_before = {stream: stream.count for stream in self.model.key_streams()}
         while rows_done < self.batches.rows and (stride := progress.stride(self.stride)):
             self.stride = stride
             if not rows_done or progress.has_callbacks:
                 self.unchanged.clear()
+                if self.optimizer:
+                    self.optimizer.build(weights_to_train(self.model))
             size, times = self.batches.next_run(stride)
-            with stepping(self.owner, self.batches, self.training):
+            with stepping(self.model, self.batches, self.training):
                 repeat(Step(self, size), times)
             rows_done += size * times
             if progress.advance(times):
-                progress.show(self.means(rows_done, progress.title))
-        return self.means(rows_done, progress.title)
+                progress.show(self.means(rows_done, draws_before))
+        return self.means(rows_done, draws_before)
 
-    def means(self, rows: int, title: str) -> Logs:
-        if self.optimizer and (step := int(self.halted)):
-            raise FloatingPointError(
-                f"The loss is NaN or infinite at step {step} of {title.lower()}, so training "
-                "stopped before that update. Look for NaN in the data, or lower the learning rate."
-            )
+    def means(self, rows: int, draws_before: dict[Any, int]) -> Logs:
+        if self.optimizer and (halted := int(self.halted)):
+            self.optimizer.iterations -= int(self.steps) - abs(halted) + 1  # they changed nothing
+            losses = self.losses_at(-halted, draws_before) if halted < 0 else None
+            with np.errstate(all="ignore"):
+                raise failures.failure(halted, self.title, losses, self.model)
         return self.objective.logs((backend.to_host(self.totals) / rows).tolist())
+
+    def losses_at(self, step: int, draws_before: dict[Any, int]) -> Tensor:
+        """A replay or a GPU shows a failure only later, so go back to that batch and its draws."""
+        for stream, count in draws_before.items():
+            stream.count = count + (stream.count - count) // int(self.steps) * (step - 1)
+        self.batches.restart(start=(step - 1) * self.batches.batch_size)
+        with leaving_no_trace(), stepping(self.model, self.batches, training=True):
+            return self.score(self.batches.next_run(1)[0])[0][0]
 
 
 class Step(NamedTuple):
@@ -114,7 +127,8 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
     kernels = backend.wants_kernels(weights, batches.rows)
     try:
         with (
-            backend.setting(recording=training, stepping=True, kernels=kernels),
+            backend.setting(recording=training, stepping=True, kernels=kernels, precision=FLOAT32),
+            backend.setting(cut=cuts.NOT_TRAINING, since=next(cuts.serials)),
             np.errstate(all="ignore"),  # a loss that is not finite gets an error of its own
         ):
             yield
@@ -122,12 +136,3 @@ def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
         raise MemoryError(
             f"Out of memory with a batch size of {batches.batch_size}. Try a smaller batch_size."
         ) from error
-
-
-def refuse_broken_weights(model: Layer, title: str) -> None:
-    """A finite loss can still have an infinite gradient, and an epoch's last step would hide it."""
-    if not np.isfinite(np.concatenate([w.data.ravel() for w in model.weights])).all():
-        raise FloatingPointError(
-            f"The weights are NaN or infinite after the last step of {title.lower()}. "
-            "Lower the learning rate."
-        )

@@ -9,6 +9,7 @@ from tinynet.autodiff import (
     matmul,
     max,
     mean,
+    min,
     multiply,
     negative,
     power,
@@ -18,13 +19,13 @@ from tinynet.autodiff import (
     swapaxes,
     transpose,
 )
-from tinynet.autodiff import as_tensor as convert_to_tensor
 from tinynet.ops.activation import linear, log_softmax, relu, sigmoid, softmax, tanh
 from tinynet.ops.arrays import (
     argmax,
     argmin,
     concatenate,
     convert_to_numpy,
+    convert_to_tensor,
     expand_dims,
     one_hot,
     ones,
@@ -48,7 +49,6 @@ from tinynet.ops.elementwise import (
     cos,
     exp,
     maximum,
-    min,
     minimum,
     sin,
     sqrt,

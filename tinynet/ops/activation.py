@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Op, Primitive, Tensor, as_tensor, identity, log, op, wrap
+from tinynet.autodiff import Op, Primitive, Tensor, as_tensor, identity, log, op, selection, wrap
 from tinynet.ops.elementwise import exp, where
 
 Activation = Callable[[Tensor], Tensor]
@@ -16,7 +16,7 @@ def linear(x: Any) -> Tensor:
     return as_tensor(x)
 
 
-@op
+@selection
 def relu(x: Tensor) -> Primitive:
     return np.maximum(x.data, 0), lambda g, y: where(y > 0, g, 0)
 

@@ -1,13 +1,23 @@
 """Making, joining and padding tensors, and the ops that have no gradient."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tinynet import backend
-from tinynet.autodiff import Primitive, Shape, Tensor, as_tensor, axes_of, op, wrap
+from tinynet.arguments import refuse_unsupported
+from tinynet.autodiff import (
+    Primitive,
+    Shape,
+    Tensor,
+    as_tensor,
+    as_tensors,
+    cast,
+    join,
+    selection,
+    wrap,
+)
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
@@ -30,12 +40,18 @@ def shape(x: Any) -> Shape:
     return as_tensor(x).shape
 
 
+def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
+    refuse_unsupported("convert_to_tensor", sparse=sparse, ragged=ragged)
+    x = as_tensor(x)
+    return x if dtype is None or x.dtype == dtype else cast(x, dtype)
+
+
 def convert_to_numpy(x: Any) -> np.ndarray:
-    return np.array(as_tensor(x))
+    return as_tensor(x).numpy().copy()
 
 
 def stop_gradient(variable: Any) -> Tensor:
-    return Tensor(variable)
+    return as_tensor(variable).detach()
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
@@ -46,9 +62,11 @@ def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     return wrap(as_tensor(x).data.argmin(axis, keepdims=keepdims))
 
 
-def one_hot(x: Any, num_classes: int, dtype: Any = None) -> Tensor:
+def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None) -> Tensor:
+    if not isinstance(axis, int | np.integer):
+        raise TypeError(f"one_hot's third argument is the axis, not {axis!r}. Write dtype=...")
     is_class = as_tensor(x).data[..., None] == backend.xp.arange(num_classes)
-    return wrap(is_class.astype(dtype or np.float32))
+    return wrap(np.moveaxis(is_class, -1, axis).astype(dtype or np.float32, order="C"))
 
 
 def expand_dims(x: Any, axis: int) -> Tensor:
@@ -61,30 +79,27 @@ def squeeze(x: Any, axis: int | None = None) -> Tensor:
     return x.reshape(x.data.squeeze(axis).shape)
 
 
-@op
-def join(*xs: Tensor, axis: int) -> Primitive:
-    before = (slice(None),) * axes_of(xs[0], axis)[0]
-    edges = itertools.accumulate((x.shape[axis] for x in xs), initial=0)
-    parts = [(*before, slice(*edge)) for edge in itertools.pairwise(edges)]
-    joined = np.concatenate([x.data for x in xs], axis)
-    return joined, *(lambda g, y, part=part: g[part] for part in parts)
-
-
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
-    return join(*map(as_tensor, xs), axis=axis)
+    return join(*xs, axis=axis)
 
 
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
-    return concatenate([expand_dims(each, axis) for each in x], axis)
+    return concatenate([expand_dims(each, axis) for each in as_tensors(tuple(x))], axis)
 
 
-@op
+@selection
 def pad(
     x: Tensor, /, pad_width: Sequence[Sequence[int]], *, constant_values: float = 0
 ) -> Primitive:
     """Surround `x` with a constant. `pad_width` holds (before, after) for each axis."""
     axes = list(zip(x.shape, pad_width, strict=True))
     inside = tuple(slice(before, before + n) for n, (before, _) in axes)
-    padded = backend.xp.full([n + sum(widths) for n, widths in axes], constant_values, x.dtype)
+    fill = float(constant_values)
+    fits = x.dtype.kind == "f" or (
+        fill.is_integer() and np.array(int(fill)).astype(x.dtype) == fill
+    )
+    padded = backend.xp.full(
+        [n + sum(widths) for n, widths in axes], fill, x.dtype if fits else float
+    )
     padded[inside] = x.data
     return padded, lambda g, y: g[inside]

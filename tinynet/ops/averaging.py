@@ -11,7 +11,7 @@ from tinynet.ops.windows import Window, patches
 @composite
 def window_mean(x: Tensor, /, window: Window) -> Tensor:
     """Padding does not count towards the mean."""
-    counts = patches(ones((1, *x.shape[1:-1], 1), x.dtype), window).sum(-2)
+    counts = patches(ones((min(len(x), 1), *x.shape[1:-1], 1), x.dtype), window).sum(-2)
     return patches(x, window).sum(-2) / counts
 
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import autodiff
-from tinynet.autodiff import Axes, Primitive, Tensor, as_tensor, op
+from tinynet.autodiff import Primitive, Tensor, as_tensor, op, selection
 
 
 @op
@@ -28,7 +27,7 @@ def cos(x: Tensor) -> Primitive:
     return np.cos(x.data), lambda g, y: -g * sin(x)
 
 
-@op
+@selection
 def select(a: Tensor, b: Tensor, mask: Tensor) -> Primitive:
     return (
         np.where(mask.data, a.data, b.data),
@@ -43,31 +42,27 @@ def where(condition: Any, x1: Any, x2: Any) -> Tensor:
     return select(x1, x2, condition)
 
 
-@op
-def maximum(a: Tensor, b: Tensor) -> Primitive:
-    # A tie goes to `a`, as in TensorFlow.
+@selection
+def maximum(x1: Tensor, x2: Tensor) -> Primitive:
+    # A tie goes to `x1`, as in TensorFlow.
     return (
-        np.maximum(a.data, b.data),
-        lambda g, y: where(a >= b, g, 0),
-        lambda g, y: where(a >= b, 0, g),
+        np.maximum(x1.data, x2.data),
+        lambda g, y: where(x1 >= x2, g, 0),
+        lambda g, y: where(x1 >= x2, 0, g),
     )
 
 
-@op
-def minimum(a: Tensor, b: Tensor) -> Primitive:
+@selection
+def minimum(x1: Tensor, x2: Tensor) -> Primitive:
     return (
-        np.minimum(a.data, b.data),
-        lambda g, y: where(a <= b, g, 0),
-        lambda g, y: where(a <= b, 0, g),
+        np.minimum(x1.data, x2.data),
+        lambda g, y: where(x1 <= x2, g, 0),
+        lambda g, y: where(x1 <= x2, 0, g),
     )
 
 
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
     return minimum(maximum(x, x_min), x_max)
-
-
-def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return -autodiff.max(-as_tensor(x), axis, keepdims)
 
 
 def abs(x: Any) -> Tensor:

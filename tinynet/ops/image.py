@@ -23,7 +23,7 @@ def neighbours(length: int, factor: int) -> tuple[Array, Array, Array]:
 def upsample(x: Tensor, /, factors: Shape, interpolation: str = "nearest") -> Tensor:
     """Enlarge each spatial axis of (batch, *space, channels) by its factor."""
     for axis, factor in enumerate(factors, start=1):
-        if interpolation == "nearest":
+        if interpolation == "nearest" or not len(x):  # an empty batch only shows the shape
             x = repeat(x, factor, axis)
         else:
             low, high, share = neighbours(x.shape[axis], factor)

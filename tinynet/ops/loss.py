@@ -17,7 +17,7 @@ from tinynet.ops.elementwise import exp, where
 def softmax_crossentropy(target: Tensor, logits: Tensor) -> Tensor:
     # (..., classes) or (...), and (..., classes) -> (...)
     if target.ndim < logits.ndim:
-        target = one_hot(target, logits.shape[-1], logits.dtype)
+        target = one_hot(target, logits.shape[-1], dtype=logits.dtype)
         # A label that names no class gives NaN, never a loss of zero.
         target = where(target.sum(-1, keepdims=True) == 1, target, math.nan)
     return -(target * log_softmax(logits)).sum(-1)

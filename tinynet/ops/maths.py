@@ -6,27 +6,50 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend
-from tinynet.autodiff import Axes, Primitive, Tensor, as_tensor, log, matmul, op, wrap
-from tinynet.ops.elementwise import exp, maximum, sqrt, square
+from tinynet.autodiff import (
+    Axes,
+    Primitive,
+    Tensor,
+    as_tensor,
+    as_tensors,
+    broadcast_to,
+    cast,
+    log,
+    matmul,
+    op,
+    wrap,
+)
+from tinynet.ops.elementwise import exp, maximum, sqrt, square, where
 
 
-def without_gradient(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    """For NumPy's functions whose results are masks or steps."""
+def unary_step(function: np.ufunc) -> Callable[..., Tensor]:
+    """For NumPy's functions whose results are masks or steps, and so have no gradient."""
 
-    def apply(x: Any, *others: Any) -> Tensor:
-        x = as_tensor(x)
-        return wrap(function(x.data, *(as_tensor(other, like=x).data for other in others)))
+    def apply(x: Any) -> Tensor:
+        return wrap(function(as_tensor(x).data))
 
     apply.__name__ = function.__name__
     return apply
 
 
-equal, not_equal = map(without_gradient, (np.equal, np.not_equal))
-less, less_equal = map(without_gradient, (np.less, np.less_equal))
-greater, greater_equal = map(without_gradient, (np.greater, np.greater_equal))
-logical_and, logical_or = map(without_gradient, (np.logical_and, np.logical_or))
-logical_not, isnan, sign = map(without_gradient, (np.logical_not, np.isnan, np.sign))
-floor, ceil, round = map(without_gradient, (np.floor, np.ceil, np.rint))
+def binary_step(function: np.ufunc) -> Callable[..., Tensor]:
+    def apply(x1: Any, x2: Any) -> Tensor:
+        return wrap(function(*(x.data for x in as_tensors((x1, x2)))))
+
+    apply.__name__ = function.__name__
+    return apply
+
+
+equal, not_equal = map(binary_step, (np.equal, np.not_equal))
+less, less_equal = map(binary_step, (np.less, np.less_equal))
+greater, greater_equal = map(binary_step, (np.greater, np.greater_equal))
+logical_and, logical_or = map(binary_step, (np.logical_and, np.logical_or))
+logical_not, isnan, sign = map(unary_step, (np.logical_not, np.isnan, np.sign))
+floor, ceil = map(unary_step, (np.floor, np.ceil))
+
+
+def round(x: Any, decimals: int = 0) -> Tensor:
+    return wrap(np.round(as_tensor(x).data, decimals))
 
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
@@ -38,8 +61,8 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
     return wrap(backend.xp.eye(N, M, k, dtype or np.float32))
 
 
-def full(shape: int | Sequence[int], fill_value: float, dtype: Any = None) -> Tensor:
-    return wrap(backend.xp.full(shape, fill_value, dtype or np.float32))
+def full(shape: int | Sequence[int], fill_value: Any, dtype: Any = None) -> Tensor:
+    return cast(broadcast_to(fill_value, np.atleast_1d(shape).tolist()), dtype or np.float32)
 
 
 @op
@@ -67,18 +90,27 @@ def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return square(x - x.mean(axis, keepdims=True)).mean(axis, keepdims)
 
 
+def root(squares: Tensor) -> Tensor:
+    """The root of a sum of squares. At 0 that has a kink, like `abs`, and the slope is 0."""
+    is_zero = squares == 0
+    return where(is_zero, 0, sqrt(where(is_zero, 1, squares)))
+
+
 def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return sqrt(var(x, axis, keepdims))
+    x = as_tensor(x)
+    # A mean is rounded, so only this shift gives equal values a variance of exactly 0.
+    return root(var(x - x.max(axis, keepdims=True).detach(), axis, keepdims))
 
 
 def norm(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The Euclidean norm."""
-    return sqrt(square(x).sum(axis, keepdims))
+    return root(square(x).sum(axis, keepdims))
 
 
-def normalize(x: Any, axis: int = -1, *, epsilon: float = 1e-7) -> Tensor:
+def normalize(x: Any, axis: int = -1, *, epsilon: float | None = None) -> Tensor:
     """Scale to a Euclidean norm of 1."""
-    return x * rsqrt(maximum(square(x).sum(axis, keepdims=True), epsilon**2))
+    x, least = as_tensor(x), 1e-7 if epsilon is None else epsilon
+    return x * rsqrt(maximum(square(x).sum(axis, keepdims=True), least**2))
 
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:

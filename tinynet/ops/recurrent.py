@@ -80,6 +80,9 @@ def recurrence(
     stay the same through time. A bias of two rows has one for each kernel.
     """
     batch, units = len(x), len(recurrent_kernel)
+    if not batch:  # which is how shapes are found, and need not take a step for each of a million
+        steps = x.shape[1] + (cell.states - 1) * (returns == "all")
+        return zeros((0, units) if returns == "last" else (0, steps, units), x.dtype)
     bias, recurrent_bias = bias if bias is not None and bias.ndim == 2 else (bias, None)
     if rates[0]:
         x = masked(x, dropout(ones((batch, 1, x.shape[2]), x.dtype), rates[0], keys[0]))

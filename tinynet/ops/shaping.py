@@ -18,7 +18,7 @@ def along(x: Tensor, axis: int, index: Any) -> Tensor:
 
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     x, cuts = as_tensor(x), indices_or_sections
-    if isinstance(cuts, int):
+    if isinstance(cuts, int | np.integer):
         if x.shape[axis] % cuts:
             raise ValueError(f"Axis {axis} of {x.shape} does not split into {cuts} equal parts.")
         cuts = [i * x.shape[axis] // cuts for i in range(1, cuts)]
@@ -35,7 +35,7 @@ def unstack(x: Any, *, axis: int = 0) -> list[Tensor]:
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    x = as_tensor(x)
+    x, indices = as_tensor(x), as_tensor(indices)  # a tuple would index several axes
     return x.reshape(-1)[indices] if axis is None else along(x, axis, indices)
 
 

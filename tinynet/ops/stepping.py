@@ -11,12 +11,20 @@ from tinynet.ops.routine import routine
 
 @routine
 def take_batch(
-    sources: Sequence[Array], divisors: Sequence[float], order: Array, start: Array, size: int
+    sources: Sequence[Array],
+    divisors: Sequence[float | None],
+    order: Array,
+    start: Array,
+    size: int,
 ) -> list[Array]:
-    """Rows `order[start:start + size]` of each source, as float32, over its divisor."""
+    """Rows `order[start:start + size]` of each source, as float32 over its divisor. With no
+    divisor, they keep their type."""
     xp = backend.xp if backend.on_device(order) else np
     rows = order[start + xp.arange(size)]
-    return [x[rows].astype(np.float32) / divisor for x, divisor in zip(sources, divisors)]
+    return [
+        x[rows].astype(x.dtype.newbyteorder("=")) if by is None else x[rows].astype(np.float32) / by
+        for x, by in zip(sources, divisors)
+    ]
 
 
 @routine
@@ -27,6 +35,13 @@ def tally(scores: Sequence[Array], totals: Array, steps: Array, halted: Array) -
     for i, score in enumerate(scores):
         totals[i] += score.sum(dtype=np.float64)
     halted[...] = np.where((halted == 0) & ~np.isfinite(totals[0]), steps, halted)
+
+
+@routine
+def halt_unless_finite(gradients: Sequence[Array], steps: Array, halted: Array) -> None:
+    """If a gradient is the first thing not to be finite, `halted` gets minus the step's number."""
+    for g in gradients:
+        halted[...] = np.where((halted == 0) & ~np.isfinite(g).all(), -steps, halted)
 
 
 @routine

@@ -67,6 +67,9 @@ def decay(w: Array, g: Array, rate: Array) -> Arrays:
     return (w - rate * w,)
 
 
+RULES = (sgd, momentum, nesterov, rmsprop, rmsprop_momentum, adam, decay)
+
+
 @routine
 def clip_values(gradients: Sequence[Array], limit: float) -> list[Array]:
     return [np.clip(g, -limit, limit) for g in gradients]

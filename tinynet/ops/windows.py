@@ -98,4 +98,7 @@ def col2im(columns: Tensor, /, window: Window, shape: Shape) -> Primitive:
 def patches(x: Tensor, window: Window, fill: float = 0) -> Tensor:
     """What the window sees at each position, with `fill` beyond the image's edge."""
     margins = window.margins(x.shape)
-    return im2col(pad(x, margins, constant_values=fill) if np.any(margins) else x, window)
+    x = pad(x, margins, constant_values=fill) if np.any(margins) else x
+    if not len(x):  # which is how shapes are found, and need not visit each of a million taps
+        return x.reshape(0, *window.positions(x.shape), math.prod(window.size), x.shape[-1])
+    return im2col(x, window)

@@ -9,9 +9,14 @@ import numpy as np
 from tinynet import backend
 from tinynet.arguments import Configurable, look_up, refuse_unsupported
 from tinynet.autodiff import Tensor, as_tensor
-from tinynet.backend import Array
+from tinynet.backend import Array, mode
 from tinynet.ops import update
+from tinynet.ops.stepping import halt_unless_finite
+from tinynet.optimizers.rules import checked_rule
 from tinynet.optimizers.schedules import LearningRateSchedule
+from tinynet.origins import refuse_overridden
+
+KERAS_HOOKS = "update_step finalize_variable_values scale_loss"
 
 
 class Rate(float):
@@ -32,14 +37,16 @@ class Optimizer(Configurable):
     def __init__(
         self,
         learning_rate: Any,
-        name: str | None = None,
         weight_decay: float | None = None,
         clipnorm: float | None = None,
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
+        *,
+        name: str | None = None,
         **others: Any,
     ) -> None:
         refuse_unsupported(type(self).__name__, **others)
+        refuse_overridden(self, KERAS_HOOKS, "Define rule(), which gives the formula.")
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise ValueError("Give only one of clipnorm, clipvalue and global_clipnorm.")
         self.name = name or type(self).__name__.lower()
@@ -100,9 +107,10 @@ class Optimizer(Configurable):
                 self.state[w] = [Tensor(np.zeros(w.shape, w.dtype)) for _ in self.slots]
 
     def apply(
-        self, grads: Sequence[Any], trainable_variables: Sequence[Tensor], halted: Array = None
+        self, grads: Sequence[Any], trainable_variables: Sequence[Tensor] | None = None
     ) -> None:
-        """Take one step, unless the 0-d array `halted` is non-zero."""
+        """Take one step. With no weights given, they are those that it was built for."""
+        trainable_variables = [*self.state] if trainable_variables is None else trainable_variables
         pairs = [(g, w) for g, w in zip(grads, trainable_variables, strict=True) if g is not None]
         if not pairs:
             raise ValueError("There are no gradients to apply. Call backward() first.")
@@ -111,16 +119,16 @@ class Optimizer(Configurable):
         for w, g in zip(weights, slopes):
             if g.shape != w.shape:
                 raise ValueError(f"A gradient has shape {g.shape}, but its weight {w.shape}.")
+        rule, constants = checked_rule(self)
+        halted = refuse_unless_finite(slopes, weights) if mode.halted is None else mode.halted
         groups = []
         for w, g in zip(weights, self.clipped(slopes)):
             groups.append((w.data, g, *[slot.data for slot in self.state[w]]))
-            w.version += 1
+            w.note_change()
         dtype = np.result_type(np.float32, weights[0].dtype)
-        halted = backend.xp.zeros((), np.int64) if halted is None else halted
         if decay := self.weight_decay:
             share = backend.varying(lambda: decay * self.rate_at(self.iterations), dtype)
             update.update(update.decay, [group[:2] for group in groups], share, (), halted)
-        rule, constants = self.rule()
         update.update(rule, groups, backend.varying(self._advance, dtype), constants, halted)
 
     def clipped(self, slopes: list[Array]) -> list[Array]:
@@ -137,6 +145,24 @@ class Optimizer(Configurable):
     def _advance(self) -> float:
         self.iterations += 1
         return self.step_size()
+
+
+def refuse_unless_finite(slopes: Sequence[Array], weights: Sequence[Tensor]) -> Array:
+    """Gives the zero that tells an update to go ahead."""
+    halted = backend.xp.zeros((), np.int64)
+    halt_unless_finite(slopes, backend.xp.ones((), np.int64), halted)
+    if halted:
+        i = next(i for i, g in enumerate(slopes) if not np.isfinite(g).all())
+        raise FloatingPointError(
+            f"The gradient for {getattr(weights[i], 'path', f'weight {i}')} is NaN or infinite, so "
+            "no weight was changed. Run the step inside `with tn.detect_anomaly():` to find the op."
+        )
+    return halted
+
+
+def refuse_late_momentum(optimizer: Any) -> None:
+    if optimizer.momentum:
+        raise ValueError("This optimizer was made without momentum, so it has no state for any.")
 
 
 def size(name: str, value: Any) -> float:
@@ -165,6 +191,7 @@ class SGD(Optimizer):
 
     def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
         if not self.slots:
+            refuse_late_momentum(self)
             return update.sgd, ()
         return update.nesterov if self.nesterov else update.momentum, (self.momentum,)
 
@@ -186,6 +213,7 @@ class RMSprop(Optimizer):
     def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
         if "momentum" in self.slots:
             return update.rmsprop_momentum, (self.rho, self.epsilon, self.momentum)
+        refuse_late_momentum(self)
         return update.rmsprop, (self.rho, self.epsilon)
 
 

@@ -119,7 +119,7 @@ def gradient_by_layer(model: Any, x: Any, y: Any) -> dict[str, float]:
     slopes: dict[Tensor, Tensor] = {}
 
     class Recorder(SGD):
-        def apply(self, grads: Any, weights: Any, *others: Any) -> None:
+        def apply(self, grads: Any, weights: Any = None) -> None:
             slopes.update(zip(weights, grads))
 
     model = copy.deepcopy(model)  # a step moves dropout's counters and running statistics
@@ -127,8 +127,8 @@ def gradient_by_layer(model: Any, x: Any, y: Any) -> dict[str, float]:
     with setting(kernels=False):
         model.train_on_batch(x, y)
     sizes = {}
-    for layer in model.walk():
-        if own := [slopes[w].numpy().ravel() for w in layer.own_weights if w in slopes]:
+    for layer, weights in model.weights_by_layer().items():
+        if own := [slopes[w].numpy().ravel() for w in weights if w in slopes]:
             sizes[layer.name] = float(np.sqrt(np.mean(np.concatenate(own, dtype=float) ** 2)))
     return sizes
 

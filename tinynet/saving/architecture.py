@@ -13,7 +13,9 @@ from tinynet.models.graph import Graph
 from tinynet.models.model import Model
 from tinynet.models.network import Network
 from tinynet.models.sequential import Sequential
-from tinynet.saving.objects import Json, decode, encode, is_ours, layer_config
+from tinynet.origins import is_ours
+from tinynet.saving.layout import loose_in
+from tinynet.saving.objects import Json, decode, encode, layer_config, loose_variables
 from tinynet.saving.registry import custom_object_scope
 
 TENSOR = "__keras_tensor__"
@@ -24,7 +26,12 @@ def describe(model: Network) -> Json:
     """The whole of a file's description of a model, less how it was compiled."""
     shape = model.input_shape if model.graph else model.build_shape
     is_wired = model.graph and not isinstance(model, Sequential)
-    return encode(model) | {"build_config": {"input_shape": None if is_wired else encode(shape)}}
+    before = loose_variables.set(loose_in(model))
+    try:
+        spec = encode(model)
+    finally:
+        loose_variables.reset(before)
+    return spec | {"build_config": {"input_shape": None if is_wired else encode(shape)}}
 
 
 def rebuild(spec: Json) -> Model:

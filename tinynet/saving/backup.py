@@ -1,20 +1,23 @@
 """A run of `fit` between two epochs, as a file."""
 
 import json
+import operator
 import random
 import zlib
 from typing import Any
 
 import numpy as np
 
+import tinynet
 from tinynet import nests, utils
 from tinynet.autodiff import Tensor
 from tinynet.callbacks.callback import Callback
 from tinynet.models.model import Model
+from tinynet.origins import is_ours
 from tinynet.saving import layout
 from tinynet.saving.containers import Hdf5, Where, hdf5_bytes, read_zip, refusing, write_zip
 from tinynet.saving.formats import FORMAT, refuse_broken
-from tinynet.saving.objects import Json, encode, is_ours
+from tinynet.saving.objects import Json, encode
 from tinynet.seeds import KeyStream
 from tinynet.utils import Scaled
 
@@ -24,14 +27,14 @@ VOLATILE = ("name", "iterations", "learning_rate", "build_shape", "stop_training
 
 
 def identity(
-    model: Any, initial_epoch: int, run: Any, callbacks: list[Callback]
+    model: Any, initial_epoch: int, run: Any, callbacks: list[Callback], holdings: layout.Holdings
 ) -> dict[str, Json]:
     """What must be the same for one run to take up another. Seeds that nobody chose need not."""
     data, held_out, batch_size, shuffle = run
     found = {
-        "layers": [[settings(x), [w.shape for w in x.own_weights]] for x in model.walk()],
+        "layers": [[settings(x), [w.shape for w in holdings[x]]] for x in model.walk()],
         "wiring": model.graph and [[x.shape for x in c.inputs()] for c in model.graph.calls],
-        "trainable weights": [weight.trainable for weight in model.weights],
+        "trainable weights": [weight.trainable for weight in layout.flat(holdings)],
         "optimizer": settings([model.optimizer, model.optimizer.first_settings]),
         "loss or metrics": settings(model.compiled_with),
         "training data": nests.apply(checksum, data),
@@ -42,6 +45,26 @@ def identity(
         "metadata": model.metadata,
     }
     return json.loads(json.dumps(encode(found)))
+
+
+def holdings_in(saved: dict[str, Any], model: Any) -> layout.Holdings:
+    """The weights that a backup has values for."""
+    return model.weights_by_layer() if saved["version"] else layout.without_loose(model)
+
+
+def differences(saved: dict[str, Any], identity: dict[str, Json]) -> list[str]:
+    is_same = operator.eq if saved["version"] else is_same_in_shared_settings
+    return [key for key in identity if not is_same(identity[key], saved["identity"].get(key))]
+
+
+def is_same_in_shared_settings(ours: Json, theirs: Json) -> bool:
+    """Version 0.1.0 kept some settings that are now derived from others, and lacked some."""
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(is_same_in_shared_settings, ours, theirs))
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        keys = {*ours} & {*theirs} if "class" in ours else {*ours, *theirs}
+        return all(is_same_in_shared_settings(ours.get(key), theirs.get(key)) for key in keys)
+    return ours == theirs
 
 
 def settings(thing: Any) -> Json:
@@ -83,7 +106,14 @@ def write(path: Where, model: Any, callbacks: list[Callback], header: dict[str, 
         "callbacks": [remembered(callback) for callback in callbacks],
         "generators": (random.getstate(), np.random.get_state()),  # noqa: NPY002
     }
-    members = {STATE: {"format": FORMAT, **header, "state": pack(state, arrays.arrays)}}
+    members = {
+        STATE: {
+            "format": FORMAT,
+            "version": tinynet.__version__,
+            **header,
+            "state": pack(state, arrays.arrays),
+        }
+    }
     write_zip(path, members | {ARRAYS: hdf5_bytes(arrays)})
 
 
@@ -93,14 +123,20 @@ def read(path: Where) -> dict[str, Any]:
         if members[STATE]["format"] != FORMAT:
             raise ValueError("Another version of tinynet wrote it.")
         saved = {key: members[STATE][key] for key in ("identity", "first_step", "epochs_done")}
+        saved["version"] = members[STATE].get("version")  # which 0.1.0 did not note
         return saved | {"state": unpack(members[STATE]["state"], members[ARRAYS].arrays)}
 
 
-def restore(model: Any, callbacks: list[Callback], state: dict[str, Any]) -> None:
-    model.set_weights(state["weights"])
-    layout.restore_counters(model, state["counters"])
-    optimizer = model.optimizer
-    for weight, values in zip(model.weights, state["slots"]):
+def restore(model: Any, callbacks: list[Callback], saved: dict[str, Any]) -> None:
+    state, weights, optimizer = (
+        saved["state"],
+        layout.flat(holdings_in(saved, model)),
+        model.optimizer,
+    )
+    for weight, values in zip(weights, state["weights"], strict=True):
+        weight.assign(values)
+    layout.restore_counters(model, state["counters"], weights)
+    for weight, values in zip(weights, state["slots"]):
         optimizer.build([weight] if values else [])
         for slot, value in zip(optimizer.state.get(weight, []), values):
             slot.assign(value)
@@ -108,11 +144,16 @@ def restore(model: Any, callbacks: list[Callback], state: dict[str, Any]) -> Non
     if state["rate"] is not None:
         optimizer.learning_rate = state["rate"]
     for callback, attributes in zip(callbacks, state["callbacks"]):
+        if (best := attributes.get("best_weights")) and len(weights) < len(model.weights):
+            kept = dict(zip(weights, best))
+            attributes["best_weights"] = [kept.get(w, w.numpy()) for w in model.weights]
         for name, value in attributes.items():
             present = getattr(callback, name, None)
             if isinstance(present, list | dict) and type(present) is type(value):
                 present.clear()  # in place, since others may hold it too
                 present.extend(value) if isinstance(present, list) else present.update(value)
+            elif isinstance(present, Tensor) and present.assignable:
+                present.assign(value)  # a loss or a layer may hold it too
             else:
                 setattr(callback, name, value)
     random.setstate(state["generators"][0])

@@ -3,23 +3,23 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from tinynet.layers.layer import Layer
 from tinynet.layers.symbolic import Symbol, overseer
-from tinynet.saving.objects import is_ours
+from tinynet.origins import is_ours
 
-MOST_VALUES = 2**28  # of one example, going into a layer or coming out
-MOST_WORK = 200_000  # calls of layers, ops and cells of windows, to find the shapes
+MOST_VALUES = 2**34  # of one example, going into a layer or coming out
+# Calls of layers, to find the shapes. Nested models could double them at each level.
+CALLS_ALWAYS, CALLS_FOR_EACH_LISTED = 200_000, 100
 
 
 class Budget:
     """Oversees the wiring of a model whose weights are `values` numbers at most."""
 
     def __init__(self, values: int) -> None:
-        self.values, self.work = values, MOST_WORK
+        self.values, self.calls, self.most_calls = values, 0, CALLS_ALWAYS
 
     def blank_weight(self, shape: tuple[int, ...]) -> np.ndarray:
         """In place of the initializer's values, which the file's would replace anyway."""
@@ -29,12 +29,16 @@ class Budget:
         return np.zeros(shape, np.float32)
 
     def rows_for(self, layer: Layer) -> int:
-        """tinynet's layers can find their shapes from an empty batch, which takes no memory."""
+        """tinynet's layers can find their shapes from an empty batch, which takes neither
+        memory nor time, whatever its other lengths."""
+        self.most_calls += CALLS_FOR_EACH_LISTED
         is_own, waiting = True, [layer]
         while waiting:
             layer = waiting.pop()
             is_own &= is_ours(type(layer))
-            self.spend(1 + (math.prod(window.size) if (window := vars(layer).get("window")) else 0))
+            self.calls += 1
+            if self.calls > self.most_calls:
+                raise ValueError(f"It calls layers more than {self.most_calls:,} times, the limit.")
             graph = getattr(layer, "graph", None)
             waiting += graph.calls.values() if graph else layer.sublayers()
         return 0 if is_own else 1
@@ -45,16 +49,6 @@ class Budget:
                 raise ValueError(
                     f"The shape {x.shape} is above the limit of {MOST_VALUES:,} values."
                 )
-
-    def spend(self, work: int) -> None:
-        self.work -= work
-        if self.work < 0:
-            raise ValueError(f"The model takes more than {MOST_WORK:,} steps, which is the limit.")
-
-    def forward(self, *op: Any) -> None:
-        self.spend(1)
-
-    routine = forward
 
 
 @contextmanager

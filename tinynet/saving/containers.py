@@ -1,5 +1,6 @@
 """Zip and HDF5 files, read whole into memory, with no trust in what they say of themselves."""
 
+import functools
 import io
 import json
 import math
@@ -16,13 +17,14 @@ from typing import Any
 import numpy as np
 
 from tinynet.files import atomic
+from tinynet.interrupts import uninterrupted
 
 Where = str | os.PathLike[str]
 
 MIB = 1 << 20
 UNPACKED_ALWAYS, UNPACKED_RATIO = 256 * MIB, 10  # a zip may unpack to the larger of these
 JSON_ALWAYS = 8 * MIB  # and a JSON member to the larger of this and the zip's size
-MOST_OBJECTS = 100_000  # groups, arrays and chunks in an HDF5 file
+OBJECTS_ALWAYS, BYTES_OF_AN_OBJECT = 100_000, 64  # groups, arrays and chunks in an HDF5 file
 ATTRIBUTES = (
     "model_config",
     "training_config",
@@ -90,9 +92,15 @@ def read_zip(path: Where, names: list[str]) -> dict[str, Any]:
     return members
 
 
-def hdf5_bytes(content: Hdf5) -> bytes:
-    import h5py
+@functools.cache
+def imported_h5py() -> Any:
+    with uninterrupted():
+        import h5py
+    return h5py
 
+
+def hdf5_bytes(content: Hdf5) -> bytes:
+    h5py = imported_h5py()
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", libver="v110") as file:  # which has checksums
         for name in content.groups:
@@ -111,16 +119,15 @@ def hdf5_bytes(content: Hdf5) -> bytes:
 
 def read_hdf5(source: bytes) -> Hdf5:
     """Only plain arrays of numbers that lie in the file itself are accepted."""
-    import h5py
-
-    refuse_broken_heaps(source)
+    h5py = imported_h5py()
     content, room, objects = Hdf5(), len(source), 0
+    most_objects = max(OBJECTS_ALWAYS, len(source) // BYTES_OF_AN_OBJECT)
+    groups = {}
     with h5py.File(io.BytesIO(source), "r") as file:
         waiting, met = [("", file)], {file["/"].id}
         while waiting:
             prefix, group = waiting.pop()
-            for key in filter(group.attrs.__contains__, ATTRIBUTES):
-                content.attributes[prefix + key] = as_text(group.attrs[key])
+            groups[prefix] = group
             for key in group:
                 name = prefix + key
                 if not isinstance(group.get(key, getlink=True), h5py.HardLink):
@@ -140,12 +147,20 @@ def read_hdf5(source: bytes) -> Hdf5:
                     raise ValueError(
                         f"{name!r} claims more values than the file holds: {item.shape}."
                     )
-                if objects > MOST_OBJECTS:
+                if objects > most_objects:
                     raise ValueError(
-                        f"It has more than {MOST_OBJECTS:,} groups, arrays and chunks."
+                        f"It has more than {most_objects:,} groups, arrays and chunks."
                     )
                 if isinstance(item, h5py.Dataset):
                     content.arrays[name] = np.asarray(item[()])
+        attributes = [
+            (prefix + key, group.attrs, key)
+            for prefix, group in groups.items()
+            for key in filter(group.attrs.__contains__, ATTRIBUTES)
+        ]
+        if any(found.get_id(key).dtype.hasobject for _, found, key in attributes):
+            refuse_broken_heaps(source)
+        content.attributes = {name: as_text(found[key]) for name, found, key in attributes}
     return content
 
 
@@ -164,8 +179,7 @@ def refuse_broken_heaps(source: bytes) -> None:
 
 
 def refuse_unusual(name: str, dataset: Any) -> None:
-    import h5py
-
+    h5py = imported_h5py()
     if dataset.is_virtual or dataset.external:
         raise ValueError(f"{name!r} links to values in another file, and tinynet follows no link.")
     settings = dataset.id.get_create_plist()

@@ -15,11 +15,13 @@ import numpy as np
 from tinynet import nests
 from tinynet.arguments import refuse_unsupported
 from tinynet.files import atomic
-from tinynet.layers.layer import Variable
-from tinynet.layers.symbolic import Symbol
+from tinynet.layers.layer import Layer, symbols_for
+from tinynet.layers.symbolic import Symbol, trial_training
+from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
-from tinynet.saving import architecture, layout, registry
+from tinynet.origins import refuse_overridden
+from tinynet.saving import architecture, layout, legacy, registry
 from tinynet.saving.budget import limited_to
 from tinynet.saving.containers import (
     Hdf5,
@@ -30,6 +32,7 @@ from tinynet.saving.containers import (
     refusing,
     write_zip,
 )
+from tinynet.saving.layout import Holdings
 from tinynet.saving.objects import Json, decode, encode
 
 FORMAT = 1  # of tinynet's own member; raise it when an older tinynet would misread the file
@@ -37,19 +40,23 @@ KERAS_VERSION = "3.16.0"  # whose layout the files follow
 ABOUT, CONFIG = "metadata.json", "config.json"
 WEIGHTS, EXTRAS = "model.weights.h5", "tinynet.json"
 SUFFIXES = {False: (".keras", ".h5", ".hdf5"), True: (".weights.h5",)}  # by "weights only"
+# What Keras would call on each layer
+SAVING_HOOKS = "save_own_variables save_assets get_build_config get_compile_config"
+LOADING_HOOKS = "load_own_variables load_assets build_from_config compile_from_config"
 
 
 # ---- Saving
 
 
 def save_model(
-    model: Model, filepath: Where, overwrite: bool = True, include_optimizer: bool = True
+    model: Model, filepath: Where, overwrite: bool = True, *, include_optimizer: bool = True
 ) -> None:
     """Write the layers, the weights and how the model is trained. The name chooses the format."""
     refuse_to_save(model, filepath, overwrite, weights_only=False)
     config, optimizer = architecture.describe(model), model.optimizer if include_optimizer else None
     training = optimizer and encode({"optimizer": optimizer, **(model.compiled_with or {})})
     extras = {"format": FORMAT, "metadata": encode(model.metadata), **layout.counters_of(model)}
+    extras["build_shapes"] = [encode(layer.build_shape) for layer in model.walk()]
     if os.fspath(filepath).endswith(".keras"):
         now = datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S")
         members = {
@@ -89,14 +96,22 @@ def refuse_to_save(model: Model, filepath: Where, overwrite: bool, weights_only:
         raise FileExistsError(f"{filepath} exists already, and overwrite is False.")
     if not model.built:
         raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
+    refuse_hooks(model, f"{SAVING_HOOKS} {LOADING_HOOKS}")
     refuse_broken(model, filepath)
 
 
-def refuse_broken(model: Model, filepath: Where) -> None:
+def refuse_hooks(model: Model, hooks: str) -> None:
     for layer in model.walk():
-        for weight in layer.own_weights:
+        refuse_overridden(
+            layer, hooks, "Keep its state in weights, and its settings in get_config."
+        )
+
+
+def refuse_broken(model: Model, filepath: Where) -> None:
+    for layer, weights in model.weights_by_layer().items():
+        for weight in weights:
             slots = model.optimizer.state.get(weight, []) if model.optimizer else []
-            if not all(np.isfinite(np.asarray(x)).all() for x in (weight, *slots)):
+            if not all(np.isfinite(x.numpy()).all() for x in (weight, *slots)):
                 raise FloatingPointError(
                     f"The weight {weight.name!r} of layer {layer.name!r}, or the optimizer's state "
                     f"for it, is NaN or infinite, so {filepath} was not written."
@@ -109,23 +124,25 @@ def write_hdf5(filepath: Where, content: Hdf5) -> None:
 
 
 def weights_file(model: Model, optimizer: Any) -> Hdf5:
-    groups: dict[str, list[Any]] = {**layout.weight_groups(model)}
+    groups: dict[str, list[Any]] = {**layout.weight_groups(model, model.weights_by_layer())}
     if optimizer:
         groups["optimizer/vars"] = layout.optimizer_values(optimizer, model.trainable_weights)
-    arrays = {f"{path}/{i}": np.asarray(x) for path in groups for i, x in enumerate(groups[path])}
+    arrays = {
+        f"{path}/{i}": layout.values_of(x) for path in groups for i, x in enumerate(groups[path])
+    }
     return Hdf5(arrays, groups=list(groups))
 
 
 def legacy_file(model: Model, optimizer: Any) -> Hdf5:
     content = Hdf5()
     groups: dict[str, list[Any]] = {
-        f"model_weights/{name}": weights for name, weights in layout.legacy_groups(model).items()
+        f"model_weights/{name}": weights for name, weights in legacy.groups_to_write(model).items()
     }
     if optimizer:
         groups["optimizer_weights"] = layout.optimizer_values(optimizer, model.trainable_weights)
     for path, values in groups.items():
         content.attributes[f"{path}/weight_names"] = names = list(map(str, range(len(values))))
-        content.arrays |= {f"{path}/{name}": np.asarray(x) for name, x in zip(names, values)}
+        content.arrays |= {f"{path}/{name}": layout.values_of(x) for name, x in zip(names, values)}
     content.attributes["model_weights/layer_names"] = [layer.name for layer in model.layers]
     for prefix in ("", "model_weights/"):
         content.attributes |= {f"{prefix}keras_version": KERAS_VERSION, f"{prefix}backend": "numpy"}
@@ -154,14 +171,40 @@ def load_model(
             raise ValueError(f"A newer tinynet wrote it, in format {extras['format']}. Upgrade.")
         with limited_to(sum(array.size for array in content.arrays.values())):
             model = architecture.rebuild(config)
+            build_the_rest(model, content, extras)
+        if not extras:
+            refuse_hooks(model, LOADING_HOOKS)
+        loaded = set_weights(model, content, config, extras, filepath)
         if extras:
             model.metadata = dict(extras["metadata"])
-            layout.restore_counters(model, extras)
-        set_weights(model, content)
+            layout.restore_counters(model, extras, loaded)
         if compile and (training := config.get("compile_config")):
             compile_as(model, training)
-            set_optimizer(model, content, filepath)
+            set_optimizer(model, content, filepath, loaded)
         return model
+
+
+def build_the_rest(model: Model, content: Hdf5, extras: Json) -> None:
+    """Layers that a prediction never calls, such as a head that is used only while training."""
+    if extras and "build_shapes" in extras:
+        for layer, shapes in zip(model.walk(), extras["build_shapes"]):
+            if shapes and not layer.built:
+                layer.infer(symbols_for(shapes))
+    elif not model.graph and model.build_shape and has_weights_for_unbuilt(model, content):
+        before = trial_training.set(True)
+        try:
+            model.infer(symbols_for(model.build_shape))
+        finally:
+            trial_training.reset(before)
+
+
+def has_weights_for_unbuilt(model: Model, content: Hdf5) -> bool:
+    if (names := content.attributes.get("model_weights/layer_names")) is not None:
+        count = sum(len(stored(content, f"model_weights/{name}")) for name in names)
+        return count > len(model.weights)
+    paths = layout.paths_to_layers(model, "", set())
+    unbuilt = tuple(path for path, layer in paths if not layer.built)
+    return any(name.startswith(unbuilt) for name in content.arrays)
 
 
 def load_weights(model: Model, filepath: Where, **others: Any) -> None:
@@ -170,10 +213,12 @@ def load_weights(model: Model, filepath: Where, **others: Any) -> None:
     if not model.built:
         raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
     with refusing(filepath):
-        content = read(filepath)[1]
-        set_weights(model, content)
+        config, content, extras, _ = read(filepath)
+        if config and not extras:
+            refuse_hooks(model, "load_own_variables load_assets")
+        loaded = set_weights(model, content, config, extras, filepath)
         if model.optimizer and model.optimizer.state:  # as in Keras, a new optimizer stays new
-            set_optimizer(model, content, filepath)
+            set_optimizer(model, content, filepath, loaded)
 
 
 def read(filepath: Where) -> tuple[Json, Hdf5, Json, str]:
@@ -209,33 +254,66 @@ def stored(content: Hdf5, group: str) -> list[np.ndarray]:
     return arrays
 
 
-def set_weights(model: Model, content: Hdf5) -> None:
-    groups: dict[str, list[Variable]]
+def set_weights(
+    model: Model, content: Hdf5, config: Json, extras: Json, filepath: Where
+) -> list[Variable]:
+    """Returns the weights that the file has values for."""
+    holdings = model.weights_by_layer()
+    try:
+        values = match(model, holdings, content, config, extras)
+    except ValueError as misfit:
+        if not (loose := layout.loose_in(model)) or "build_shapes" in (extras or {}):
+            raise
+        try:
+            values = match(model, holdings := layout.without_loose(model), content, config, extras)
+        except ValueError:
+            raise misfit from None
+        warnings.warn(
+            f"{filepath} has no values for {len(loose)} variables in the layers' attributes, "
+            "which tinynet 0.1.0 neither trained nor saved. They keep the values that they have.",
+            stacklevel=3,
+        )
+    for weight, value in values:
+        weight.assign(value.astype(weight.dtype, copy=False))
+    return layout.flat(holdings)
+
+
+def match(
+    model: Model, holdings: Holdings, content: Hdf5, config: Json, extras: Json
+) -> list[tuple[Variable, np.ndarray]]:
     prefix = "" if "layer_names" in content.attributes else "model_weights/"
     if (names := content.attributes.get(f"{prefix}layer_names")) is None:
-        groups = layout.weight_groups(model)
+        groups = layout.weight_groups(model, holdings)
         paths = {name.rpartition("/")[0] for name in content.arrays}
         if spare := [p for p in sorted(paths - {*groups}) if not re.search("optimizer|metrics", p)]:
             raise ValueError(f"It has weights at {spare[0]!r}, for which the model has no layer.")
     else:  # these files match layers by their order, whatever their names
-        *wanted, own = layout.legacy_groups(model).values()
-        filled = [prefix + name for name in names if stored(content, prefix + name)]
-        if len(filled) != len(wanted := [weights for weights in wanted if weights]):
+        wanted: list[Layer] = [layer for layer in model.layers if legacy.inside(layer, holdings)]
+        filled = [name for name in names if stored(content, prefix + name)]
+        if len(filled) != len(wanted):
             raise ValueError(f"It has {len(filled)} layers with weights, the model {len(wanted)}.")
-        groups = dict(zip(filled, wanted)) | {f"{prefix}top_level_model_weights": own}
-    values = {path: stored(content, path) for path in groups}
+        described = config["config"] if config else {}
+        listed = described if isinstance(described, list) else described.get("layers", ())
+        specs = {spec["config"].get("name"): spec for spec in listed}
+        groups = {f"{prefix}{legacy.OWN_GROUP}": holdings[model]}
+        for name, layer in zip(filled, wanted):
+            weight_names = content.attributes.get(f"{prefix}{name}/weight_names", [])
+            found = legacy.as_stored(model, layer, holdings, weight_names, specs.get(name), extras)
+            groups[prefix + name] = found
+    pairs: list[tuple[Variable, np.ndarray]] = []
     for path, weights in groups.items():
-        expected, given = [w.shape for w in weights], [value.shape for value in values[path]]
+        values = stored(content, path)
+        expected, given = [w.shape for w in weights], [value.shape for value in values]
         if expected != given:
             raise ValueError(f"At {path!r} it has weights of shapes {given}, not {expected}.")
-    for path, weights in groups.items():
-        for weight, value in zip(weights, values[path]):
-            weight.assign(value.astype(np.float32, copy=False))
+        pairs += zip(weights, values)
+    return pairs
 
 
-def set_optimizer(model: Model, content: Hdf5, filepath: Where) -> None:
+def set_optimizer(model: Model, content: Hdf5, filepath: Where, loaded: list[Variable]) -> None:
     values = stored(content, "optimizer/vars") or stored(content, "optimizer_weights")
-    fits = layout.restore_optimizer(model.optimizer, model.trainable_weights, values)
+    trainable = set(model.trainable_weights)
+    fits = layout.restore_optimizer(model.optimizer, [w for w in loaded if w in trainable], values)
     if not fits and len(values) > 2:  # an optimizer that has never run has two at most
         warnings.warn(
             f"The optimizer's state in {filepath} is for other trainable weights or another "

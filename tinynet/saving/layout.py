@@ -8,24 +8,44 @@ import numpy as np
 
 from tinynet.arguments import snake_case
 from tinynet.autodiff import Tensor
-from tinynet.layers.layer import BOOKKEEPING, Layer, Variable
+from tinynet.layers.layer import BOOKKEEPING, Layer
 from tinynet.layers.recurrent import Recurrent
+from tinynet.layers.variable import Variable
 from tinynet.models.network import Network
 from tinynet.optimizers import Optimizer, RMSprop
 from tinynet.saving.objects import class_name
-from tinynet.seeds import KeyStream
+
+Holdings = dict[Layer, list[Variable]]
 
 
-def weight_groups(model: Layer) -> dict[str, list[Variable]]:
+def loose_in(model: Layer) -> set[Variable]:
+    """The weights that are only held in attributes."""
+    return {*model.weights} - {w for layer in model.walk() for w in layer.own_weights}
+
+
+def without_loose(model: Layer) -> Holdings:
+    """The weights that version 0.1.0 trained and saved."""
+    return {layer: layer.own_weights for layer in model.walk()}
+
+
+def values_of(x: Any) -> np.ndarray:
+    return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
+
+
+def flat(holdings: Holdings) -> list[Variable]:
+    return [w for weights in holdings.values() for w in weights]
+
+
+def weight_groups(model: Layer, holdings: Holdings) -> dict[str, list[Variable]]:
     """Each layer's own weights, by the path of its group in `.keras` and `.weights.h5` files.
 
     The path is the first that leads to the layer, through attributes in alphabetical order.
     """
     groups: dict[str, list[Variable]] = {}
     for path, layer in paths_to_layers(model, "", set()):
-        groups[f"{path}vars"] = [] if isinstance(layer, Recurrent) else layer.own_weights
+        groups[f"{path}vars"] = [] if isinstance(layer, Recurrent) else holdings.get(layer, [])
         if isinstance(layer, Recurrent):
-            groups[f"{path}cell/vars"] = layer.own_weights
+            groups[f"{path}cell/vars"] = holdings.get(layer, [])
     return groups
 
 
@@ -54,12 +74,6 @@ def named_parts(container: Any) -> Iterator[tuple[str, Any]]:
             counts[name] += 1
 
 
-def legacy_groups(model: Network) -> dict[str, list[Variable]]:
-    """The same for whole-model `.h5` files, which go by the names of the outermost layers."""
-    groups = {x.name: [*x.trainable_weights, *x.non_trainable_weights] for x in model.layers}
-    return groups | {"top_level_model_weights": model.own_weights}
-
-
 def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[Any]]) -> list[Any]:
     """From each weight's list of slots to Keras's one list."""
     return [x for part in (zip(*slots) if isinstance(optimizer, RMSprop) else slots) for x in part]
@@ -72,7 +86,7 @@ def optimizer_values(optimizer: Optimizer, weights: Sequence[Tensor]) -> list[np
         optimizer.state.get(w, [np.zeros(w.shape, w.dtype)] * len(optimizer.slots)) for w in weights
     ]
     values = [np.int64(optimizer.iterations), *rate, *slots_in_order(optimizer, slots)]
-    return [np.asarray(value) for value in values]
+    return list(map(values_of, values))
 
 
 def restore_optimizer(
@@ -93,25 +107,21 @@ def restore_optimizer(
     return True
 
 
-def key_streams(model: Layer) -> list[KeyStream]:
-    return [x for layer in model.walk() for x in vars(layer).values() if isinstance(x, KeyStream)]
-
-
 def counters_of(model: Any) -> dict[str, Any]:
     """With the weights and the optimizer's state, all that decides how training goes on."""
     return {
         "shuffle_seed": model.shuffle_seed,
-        "key_streams": [[stream.seed, stream.count] for stream in key_streams(model)],
+        "key_streams": [[stream.seed, stream.count] for stream in model.key_streams()],
         "trainable_layers": [layer.trainable for layer in model.walk()],
         "trainable_weights": [weight.trainable for weight in model.weights],
     }
 
 
-def restore_counters(model: Any, counters: dict[str, Any]) -> None:
+def restore_counters(model: Any, counters: dict[str, Any], weights: Sequence[Variable]) -> None:
     model.shuffle_seed = abs(int(counters["shuffle_seed"]))
-    for stream, (seed, count) in zip(key_streams(model), counters["key_streams"], strict=True):
+    for stream, (seed, count) in zip(model.key_streams(), counters["key_streams"], strict=True):
         stream.seed, stream.count = int(seed), int(count)
     for layer, flag in zip(model.walk(), counters["trainable_layers"], strict=False):
         layer._trainable = bool(flag)
-    for weight, flag in zip(model.weights, counters["trainable_weights"], strict=True):
+    for weight, flag in zip(weights, counters["trainable_weights"], strict=True):
         weight.trainable = flag

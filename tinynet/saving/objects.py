@@ -3,6 +3,8 @@ in a table: nothing is imported by it."""
 
 import functools
 import inspect
+import re
+from collections.abc import Container
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,8 +16,10 @@ from tinynet.autodiff import Op, Tensor
 from tinynet.layers.arithmetic import OPERATORS, Arithmetic
 from tinynet.layers.input import InputLayer
 from tinynet.layers.layer import Layer
+from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
+from tinynet.origins import is_ours
 from tinynet.saving import registry
 
 Json = Any
@@ -34,6 +38,8 @@ OPS_MODULE = "keras.src.ops.numpy"
 
 # The layers met so far in one model, since one layer can be part of several nested models.
 _seen: ContextVar[dict[Any, Any] | None] = ContextVar("seen", default=None)
+# The variables that the model being described holds, and that none of its layers made.
+loose_variables: ContextVar[Container[Variable]] = ContextVar("loose_variables", default=())
 
 
 def remembering_layers(function: Any) -> Any:
@@ -48,10 +54,6 @@ def remembering_layers(function: Any) -> Any:
             _seen.reset(before)
 
     return run
-
-
-def is_ours(thing: Any) -> bool:
-    return thing.__module__.startswith("tinynet.")
 
 
 def class_name(thing: Any) -> str:
@@ -71,15 +73,22 @@ def encode(value: Any) -> Json:
         return {key: encode(each) for key, each in value.items()}
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray | Tensor):
-        config = {"value": np.asarray(value).tolist(), "dtype": value.dtype.name}
-        return {"class_name": "__numpy__", "config": config}
     if inspect.isfunction(value) or isinstance(value, Op):
         return encode_function(value)
-    spec = encode_object(value)
-    seen = _seen.get()
-    if isinstance(value, Layer) and seen is not None and seen.setdefault(value, spec) is not spec:
-        spec["shared_object_id"] = seen[value]["shared_object_id"] = list(seen).index(value) + 1
+    spec = encode_array(value) if isinstance(value, np.ndarray | Tensor) else encode_object(value)
+    seen, is_shared = _seen.get(), isinstance(value, Layer) or "variable" in spec
+    if is_shared and seen is not None:
+        first, number = seen.setdefault(value, (spec, len(seen) + 1))
+        if first is not spec:
+            spec["shared_object_id"] = first["shared_object_id"] = number
+    return spec
+
+
+def encode_array(array: np.ndarray | Tensor) -> Json:
+    config = {"value": np.asarray(array).tolist(), "dtype": array.dtype.name}
+    spec: Json = {"class_name": "__numpy__", "config": config}
+    if isinstance(array, Variable) and array in loose_variables.get():
+        spec["variable"] = {"name": array.name, "trainable": array.is_parameter}
     return spec
 
 
@@ -161,8 +170,8 @@ def decode(spec: Json, family: str = "keras.layers") -> Any:
     name, config = spec["class_name"], spec.get("config", {})
     if name == "__tuple__":
         return tuple(decode(config["value"] if config else spec["items"], family))
-    if name in ("__numpy__", "__tensor__"):
-        return np.array(config["value"], np.float32)
+    if name in ("__numpy__", "__tensor__") and "variable" not in spec:
+        return decode_array(config)
     if name == "DTypePolicy":
         return config["name"]
     if name == "function":
@@ -171,10 +180,15 @@ def decode(spec: Json, family: str = "keras.layers") -> Any:
     assert seen is not None
     if key not in seen:
         thing = make(spec, family)
-        if key is None or not isinstance(thing, Layer):
+        if key is None or not isinstance(thing, Layer | Variable):
             return thing
         seen[key] = thing
     return seen[key]
+
+
+def decode_array(config: Json) -> np.ndarray:
+    is_integer = re.fullmatch(r"u?int\d+|bool", str(config.get("dtype")))
+    return np.array(config["value"], config["dtype"] if is_integer else np.float32)
 
 
 def decode_argument(key: str, value: Json, family: str) -> Any:
@@ -195,6 +209,9 @@ def decode_function(name: str, module: str | None) -> Any:
 
 def make(spec: Json, family: str) -> Any:
     name, config, module = spec["class_name"], dict(spec["config"]), spec.get("module", family)
+    if name == "__numpy__":
+        dtype = np.float64 if config["dtype"] == "float64" else decode_array(config).dtype
+        return Variable(np.array(config["value"], dtype), **spec["variable"])
     if module == OPS_MODULE and name in OPERATORS:
         return Arithmetic(name, config["name"])
     kind = registry.find(spec.get("registered_name"), name)

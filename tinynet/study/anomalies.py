@@ -13,6 +13,7 @@ import numpy as np
 from tinynet import backend
 from tinynet.autodiff import Inputs, Op, Tensor, input_gradients
 from tinynet.backend import Array, setting
+from tinynet.cuts import users_line
 
 
 @contextmanager
@@ -74,13 +75,6 @@ def frames() -> Iterator[FrameType]:
 def is_in_gradient_rule() -> bool:
     """A rule's own ops are judged together, by the gradient that they end with."""
     return any(frame.f_code is input_gradients.__code__ for frame in frames())
-
-
-def users_line() -> tuple[str, int]:
-    for frame in frames():
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("tinynet", "contextlib"):
-            break
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 def quoted(file: str, line: int) -> str:

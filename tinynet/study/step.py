@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend
-from tinynet.autodiff import Inputs, Op, Tensor, gradients
+from tinynet.autodiff import Inputs, Op, Tensor
 from tinynet.backend import mode, setting
 from tinynet.tables import aligned
+from tinynet.transforms import gradients
 
 # These move values and compute none.
 MOVES = "identity cast reshape transpose swapaxes get_item broadcast_to join pad im2col"
@@ -199,7 +200,7 @@ def readable_cost(y: Tensor) -> tuple[int, int]:
     node = y.node
     assert node
     if "cost" not in vars(y):
-        twins = [None if x is None else Tensor(x, x.requires_grad) for x in node.inputs]
+        twins = [None if x is None else Tensor(x.data, x.requires_grad) for x in node.inputs]
         with setting(recording=True, kernels=False, watcher=(counter := Counter())):
             again = node.rerun(twins)
             forward = counter.total

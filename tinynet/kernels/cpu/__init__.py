@@ -28,7 +28,7 @@ KERNELS = {
     "recurrent": "recurrence",
     "replay": "repeat",
     "single": "predict call_on_one",
-    "stepping": "take_batch tally predict_rows",
+    "stepping": "take_batch tally halt_unless_finite predict_rows",
     "update": "update",
     "warp": "random_warp",
     "windows": "im2col col2im",

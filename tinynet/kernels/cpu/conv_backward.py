@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinynet.backend import setting
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_forward import beats_direct, convolve, cycles_of
 from tinynet.kernels.cpu.conv_plan import NO_GATE, Gate, Geometry, Plan, crop, pad, plan_conv
 from tinynet.kernels.cpu.copying import add_column_sums, fill, transpose
@@ -54,7 +55,7 @@ class Scatter(NamedTuple):
     steps: Pointer  # i
 
 
-@functools.lru_cache(256)
+@cached
 def plan_scatter(geometry: Geometry) -> Scatter:
     plan, steps = plan_conv(geometry), np.arange(geometry.filters)
     numbers = np.arange(len(plan.origins)).reshape(plan.group, *geometry.positions)

@@ -1,6 +1,5 @@
 """The sizes and offset tables of one convolution, worked out once for each shape."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinynet.autodiff import Shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import copy
 from tinynet.kernels.cpu.dropout import undo_relu
 from tinynet.kernels.cpu.jit import inner
@@ -72,7 +72,7 @@ def padding_of(image: Shape, padded: Shape, corner: Sequence[int]) -> Padding:
     return Padding(math.prod(image), math.prod(padded), starts.ravel(), starts.size)
 
 
-@functools.lru_cache(256)
+@cached
 def plan_conv(geometry: Geometry) -> Plan:
     (image, window, margins, filters), padded = geometry, geometry.padded
     positions = math.prod(geometry.positions)

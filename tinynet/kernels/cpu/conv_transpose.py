@@ -1,7 +1,6 @@
 """Transposed convolution, an image at a time: a product gives each position's patch, and a
 table adds the patches into the output while they are in cache."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from tinynet import ops
 from tinynet.autodiff import Shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_backward import turn
 from tinynet.kernels.cpu.copying import add_column_sums, fill
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     patch_rows: Pointer  # i * patch
 
 
-@functools.lru_cache(256)
+@cached
 def plan_painting(image: Shape, window: Window, filters: int, extra: Any) -> tuple[Shape, Plan]:
     """An output image's shape, and the plan."""
     space, axes = image[:-1], []

@@ -1,6 +1,5 @@
 """Matrix products and dense layers. One blocked product serves the forward and both gradients."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tinynet import ops
 from tinynet.kernels.accepts import accepts_dense
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_column_sums, copy, fill, fill_offsets, transpose
 from tinynet.kernels.cpu.dropout import drop, dropout_settings, undo_relu
 from tinynet.kernels.cpu.jit import LANES, inner
@@ -120,7 +120,7 @@ def multiply_blocks(
                 drop(c + at, c + at, at, end_column - first_column, *dropping)
 
 
-@functools.lru_cache(1024)
+@cached
 def plan(m: int, n: int, depth: int, a_is_transposed: bool, b_is_transposed: bool) -> Any:
     """The number of tasks, and the shape with the split that moves least data between cores.
 

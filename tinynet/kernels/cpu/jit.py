@@ -1,16 +1,17 @@
 """How kernels are compiled and cached, and for which vector registers."""
 
-import contextlib
 import functools
 import hashlib
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.codegen import get_host_cpu_features
+
+from tinynet.interrupts import uninterrupted
+from tinynet.kernels.cpu.disk import cache_for
 
 _features = (numba.config.CPU_FEATURES or get_host_cpu_features()).split(",")
 # Floats in a register: 16 for AVX-512, 8 for AVX2, 4 for NEON.
@@ -40,24 +41,7 @@ def entry_point(function: Callable[..., Any], name: str) -> Any:
     """A function that Python calls: cached on disk, and run without the GIL."""
     function.__qualname__ = f"{name}_{fingerprint()}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
-        compiled.enable_caching()
+    compiled._cache = cache_for(function)
+    # A call with arguments of new types comes here, to load or compile code for them.
+    compiled._compile_for_args = uninterrupted()(compiled._compile_for_args)
     return compiled
-
-
-class Announcer(numba.core.event.Listener):
-    """Says, once, why the program has paused."""
-
-    has_spoken = False
-
-    def on_start(self, event: Any) -> None:
-        if not self.has_spoken and event.data["dispatcher"].__module__.startswith(__package__):
-            self.has_spoken = True
-            print(
-                "\rtinynet: compiling kernels for this CPU; later runs reuse them", file=sys.stderr
-            )
-
-    def on_end(self, event: Any) -> None: ...
-
-
-numba.core.event.register("numba:compile", Announcer())

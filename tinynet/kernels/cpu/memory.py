@@ -4,11 +4,13 @@ A fresh array of megabytes costs a page fault for every 4 KB, which can take lon
 """
 
 import math
-import sys
+import weakref
 
 import numpy as np
 
 from tinynet.backend import mode
+
+BYTES_OF_A_LOAN = 1024
 
 
 def aligned(size: int) -> np.ndarray:
@@ -17,33 +19,40 @@ def aligned(size: int) -> np.ndarray:
     return np.frombuffer(raw.data, np.uint8, size, -raw.ctypes.data % 64)
 
 
-def first_unused(buffers: list[np.ndarray], references: int) -> np.ndarray | None:
-    for buffer in buffers:
-        if sys.getrefcount(buffer) == references:
-            return buffer
-    return None
+class Loan(weakref.ref[np.ndarray]):
+    """Ends when a buffer and all its views are gone. Counting references would not do: a debugger
+    holds some of its own."""
 
-
-# How many references the search itself holds depends on the version of Python.
-UNUSED = next(n for n in range(1, 9) if first_unused([np.empty(1)], n) is not None)
+    __slots__ = ("room",)
+    room: memoryview
 
 
 class Pool:
-    """Buffers by size. Every view of one holds a reference to it."""
+    """Room for buffers, by size."""
 
     def __init__(self, limit: float = math.inf) -> None:
-        self.buffers: dict[int, list[np.ndarray]] = {}
+        self.loans: dict[int, Loan] = {}  # the latest of each room
+        self.ended: dict[int, list[Loan]] = {}
         self.limit, self.held = limit, 0  # bytes, in use or not, before the pool starts afresh
 
     def take(self, size: int) -> np.ndarray:
-        alike = self.buffers.setdefault(size, [])
-        buffer = first_unused(alike, UNUSED)
-        if buffer is None:
-            alike.append(buffer := aligned(size))
-            self.held += size + 16384 * len(alike)  # a long list is slow to search
-            if self.held > self.limit:
-                self.buffers, self.held = {}, 0
+        ended = self.ended.setdefault(size, [])
+        try:
+            room = ended.pop().room
+        except IndexError:
+            room = aligned(size).data
+            self.held += size + BYTES_OF_A_LOAN
+        buffer = np.frombuffer(room, np.uint8)
+        # The callback is no Python function, which could swallow a Ctrl-C.
+        loan = self.loans[id(room)] = Loan(buffer, ended.append)
+        loan.room = room
+        if self.held > self.limit:
+            self.loans, self.ended, self.held = {}, {}, 0
         return buffer
+
+    def owns(self, buffer: np.ndarray) -> bool:
+        loans = (ref for ref in weakref.getweakrefs(buffer) if isinstance(ref, Loan))
+        return any(id(loan.room) in self.loans for loan in loans)
 
 
 _shared = Pool(limit=192 << 20)

@@ -2,7 +2,6 @@
 upsampling and padding. One loop runs them all from a table, and their gradients from its reverse.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from tinynet.autodiff import Shape
 from tinynet.kernels.accepts import output_shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.jit import LANES, inner
 from tinynet.kernels.cpu.memory import NOTHING, empty
 from tinynet.kernels.cpu.pointers import AHEAD, claim
@@ -91,7 +91,7 @@ def mix_all(
         mix_image(y + n * mix.pixels * mix.channels, x + n * mix.input_size, mix, finish, blank)
 
 
-@functools.lru_cache(256)
+@cached
 def plan(image: Shape, link: Callable[..., Links], settings: tuple[Any, ...]) -> tuple[Any, ...]:
     space = image[:-1]
     axes = [link(length, *setting) for length, setting in zip(space, settings, strict=True)]

@@ -5,7 +5,6 @@ Several rows of x are taken as one line, with the coefficients repeated along it
 registers are full whatever the number of channels.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 
 from tinynet import ops
 from tinynet.backend import mode
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_column_sums, copy, fill
 from tinynet.kernels.cpu.jit import LANES, inline, inner
 from tinynet.kernels.cpu.memory import NOTHING, empty
@@ -194,7 +194,7 @@ def apply_slopes(
             store(dx + at, count, slope * load(norm.scale + j, count))
 
 
-@functools.lru_cache(256)
+@cached
 def constant(value: float, channels: int) -> np.ndarray:
     return np.full(channels, value, np.float32)
 
@@ -270,7 +270,8 @@ def blend(job: Job, average: Pointer, new: Pointer, size: int, share_of_new: flo
 def update_moving_averages(
     averages: Sequence[np.ndarray], moments: np.ndarray, momentum: float
 ) -> Any:
-    if not mode.stepping:  # too little work to compile for
+    # Outside a step it is too little work to compile for.
+    if not (mode.stepping and all(x.flags.writeable for x in averages)):
         return NotImplemented
     for average, new in zip(averages, moments):
         blend(1, average, new, new.size, 1.0 - momentum)

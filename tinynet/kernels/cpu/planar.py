@@ -5,12 +5,12 @@ The image is turned into one plane for each channel, and vectors run along the p
 the end of a row are computed too, and dropped.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_plan import Geometry, Padding, crop, padding_of, plan_conv
 from tinynet.kernels.cpu.copying import fill
 from tinynet.kernels.cpu.jit import LANES, inner
@@ -41,7 +41,7 @@ NO_TABLE = np.empty(0, np.intp)
 NO_PLANES = Planes._make([*[0] * 6, *[NO_TABLE] * 5, Padding(0, 0, NO_TABLE, 0)])
 
 
-@functools.lru_cache(256)
+@cached
 def plan_planes(geometry: Geometry) -> Planes:
     (*space, channels), filters, plan = geometry.padded, geometry.filters, plan_conv(geometry)
     pixels, taps = math.prod(space), window_taps((1, *space, 1), geometry.window)

@@ -1,6 +1,5 @@
 """Max-pooling without padding: a kernel, and the loops that `conv` shares with it."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tinynet.autodiff import Shape
 from tinynet.kernels.accepts import accepts_pool, output_shape, padded_shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import fill
 from tinynet.kernels.cpu.jit import LANES, inner
 from tinynet.kernels.cpu.memory import empty
@@ -34,7 +34,7 @@ class Pooling(NamedTuple):
 NO_POOLING = Pooling(np.empty(0, np.intp), 0, np.empty(0, np.intp), 0, 0, 0, False)
 
 
-@functools.lru_cache(256)
+@cached
 def plan_pooling(image: Shape, window: Window) -> Pooling:
     origins, taps = window_origins((1, *image), window).ravel(), window_taps((1, *image), window)
     size, visits = math.prod(image), (origins[:, None] + taps).ravel()

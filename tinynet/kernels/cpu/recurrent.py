@@ -1,7 +1,6 @@
 """A recurrent layer in one launch each way. Examples do not depend on each other, so each task
 takes its own through the whole sequence, with a copy of the weights in its own cache."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from tinynet import ops
 from tinynet.autodiff import Shape
 from tinynet.backend import mode
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.cells import GRU, LSTM, SIMPLE, Kind, advance, retreat
 from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
@@ -67,7 +67,7 @@ def pitch_for(length: int) -> int:
     return (-(-length // 16) | 1) * 16
 
 
-@functools.lru_cache(256)
+@cached
 def plan_loop(
     kind: Kind, gates: int, shape: Shape, backwards: bool, outputs: int, slots: int
 ) -> Plan:

@@ -3,7 +3,7 @@
 The launches and their order are the step's own, so the results are the same to the bit.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tinynet.backend import setting
 from tinynet.kernels.cpu.jit import entry_point
 from tinynet.kernels.cpu.memory import Pool
 from tinynet.kernels.cpu.team import address, share_out, team
-from tinynet.kernels.replay import recording_for
+from tinynet.kernels.replay import note_updates, recording_for
 
 
 def play_tape(board: Any, most_tasks: int, tape: Any, slots: Any, values: Any) -> None:
@@ -33,19 +33,15 @@ play = entry_point(play_tape, "play")
 class Tape:
     """The launches of one step, with buffers of their own."""
 
-    def __init__(self, step: Callable[[], Any], untrained: Collection[Any]) -> None:
+    def __init__(self, step: Callable[[], Any]) -> None:
         self.pool = Pool()
         self.entries: list[int] = []
         self.varying: list[tuple[Callable[[], float], Any]] = []  # with the type of each
         self.slots = np.zeros(MOST_SLOTS, np.int64)
         self.borrowed: list[np.ndarray] = []  # arrays that the launches use and did not make
         self.most_tasks, self.is_whole = 1, True
-
-        # A weight that the step assigns to is changed by NumPy, which the tape does not see.
-        versions = [weight.version for weight in untrained]
         with setting(replay=self, watcher=self):
             self.note_borrowed(tuple(step() or ()))  # what it returns must be on the tape too
-        self.is_whole &= versions == [weight.version for weight in untrained]
         self.tape = np.array(self.entries, np.int64)
 
     def slot(self, compute: Callable[[], float], dtype: Any) -> np.ndarray:
@@ -63,9 +59,8 @@ class Tape:
         self.note_borrowed(args)
 
     def note_borrowed(self, args: tuple[Any, ...]) -> None:
-        buffers = [buffer for alike in self.pool.buffers.values() for buffer in alike]
-        ours = {*map(id, buffers), id(self.slots)}
-        self.borrowed += [array for array in owners(args) if id(array) not in ours]
+        made = self.pool.owns
+        self.borrowed += [x for x in owners(args) if not (made(x) or x is self.slots)]
 
     def forward(self, *op: Any) -> None: ...
 
@@ -104,8 +99,8 @@ def owners(args: tuple[Any, ...]) -> Iterator[np.ndarray]:
 class Recorder:
     """Tapes a step twice. If the tapes agree, the second takes over."""
 
-    def __init__(self, untrained: Collection[Any]) -> None:
-        self.untrained, self.size = untrained, 0  # in bytes, of a tape's buffers
+    def __init__(self) -> None:
+        self.size = 0  # in bytes, of the buffers and tables that a tape keeps
         self.first: Tape | None = None
         self.tape: Tape | None = None
         self.has_decided = False
@@ -116,20 +111,20 @@ class Recorder:
         elif self.has_decided:
             step()
         elif self.first is None:
-            self.first = Tape(step, self.untrained)
-            self.size, self.first.pool = self.first.pool.held, Pool()
+            self.first = Tape(step)
+            tables = {id(x): x.nbytes for x in self.first.borrowed if x.dtype.kind == "i"}
+            self.size, self.first.pool = self.first.pool.held + sum(tables.values()), Pool()
         else:
-            second = Tape(step, self.untrained)
+            second = Tape(step)
             self.tape = second if second.repeats(self.first) else None
             self.first, self.has_decided = None, True
 
 
 def repeat(step: Any, times: int) -> Any:
-    recorder = recording_for(
-        step, lambda: Recorder({*step.loop.model.weights} - {*step.loop.weights})
-    )
+    recorder = recording_for(step, Recorder)
     if recorder is None:
         return NotImplemented
+    note_updates(step)
     while times and not recorder.tape:
         recorder.run(step)
         times -= 1

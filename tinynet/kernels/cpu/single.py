@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend, nests
-from tinynet.autodiff import Tensor, serials, wrap
+from tinynet.autodiff import Tensor, wrap
+from tinynet.cuts import serials
 from tinynet.gradcheck import tensors_behind
 from tinynet.kernels.cpu.recording import Recording, recording_of
 

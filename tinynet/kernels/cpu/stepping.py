@@ -1,18 +1,18 @@
 """Fetching a batch, and keeping its scores or its predictions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tinynet import nests
 from tinynet.kernels.cpu.jit import LANES
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.pointers import clear, prefetch
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.recording import recording_of
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.vectors import filled, load, sum_of_lanes
 
 FIRST_ROW = np.zeros((), np.int64)
 
@@ -51,9 +51,9 @@ def take_into(batch: np.ndarray, x: np.ndarray, divisor: float, order: Any, star
 
 
 def take_batch(
-    sources: Sequence[np.ndarray], divisors: Sequence[float], order: Any, start: Any, size: int
+    sources: Sequence[np.ndarray], divisors: Sequence[Any], order: Any, start: Any, size: int
 ) -> Any:
-    if not all(map(can_take, sources)):
+    if None in divisors or not all(map(can_take, sources)):
         return NotImplemented
     batches = [empty((size, *x.shape[1:])) for x in sources]
     for batch, x, divisor in zip(batches, sources, divisors):
@@ -61,7 +61,7 @@ def take_batch(
     return batches
 
 
-def predict_rows(targets: list[np.ndarray], model: Any, batches: Any, rows: slice) -> Any:
+def predict_rows(keep: Callable[[Any], None], model: Any, batches: Any, rows: slice) -> Any:
     if isinstance(batches.sources, list | tuple | dict):
         return NotImplemented
     x, divisor = batches.sources.values[rows], batches.sources.divisor
@@ -72,12 +72,8 @@ def predict_rows(targets: list[np.ndarray], model: Any, batches: Any, rows: slic
         else:
             batch[...] = x.astype(np.float32) / np.float32(divisor)
 
-    def read(outputs: Any) -> None:
-        for target, output in zip(targets, nests.flatten(outputs)):
-            target[rows] = output.data
-
     recording = recording_of(model, x.shape)
-    return recording.run(model, fill, read) if recording else NotImplemented
+    return recording.run(model, fill, keep) if recording else NotImplemented
 
 
 @parallel
@@ -98,6 +94,26 @@ def add_score(
         steps[0] = steps[0] + 1
         if halted[0] == 0 and not math.isfinite(totals[0]):
             halted[0] = steps[0]
+
+
+@parallel
+def look_for_faults(job: Job, g: Pointer, size: int, steps: Pointer, halted: Pointer) -> None:
+    """Zero times a value is zero, unless the value is infinite or NaN."""
+    first, end = share(job, size, LANES)
+    even = odd = filled(0.0, 1)  # two sums, so that neither waits for the other
+    middle = end - (end - first) % (2 * LANES)
+    for i in range(first, middle, 2 * LANES):
+        even += load(g + i, LANES) * 0.0
+        odd += load(g + (i + LANES), LANES) * 0.0
+    for i in range(middle, end, LANES):
+        even += load(g + i, end - i) * 0.0
+    if sum_of_lanes(even + odd) != 0 and halted[0] == 0:
+        halted[0] = -steps[0]
+
+
+def halt_unless_finite(gradients: Sequence[np.ndarray], steps: Any, halted: Any) -> None:
+    for g in gradients:
+        look_for_faults(task_count(g.size // 8, g.size), g, g.size, steps, halted)
 
 
 def tally(scores: Sequence[np.ndarray], *counters: np.ndarray) -> Any:

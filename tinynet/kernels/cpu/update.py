@@ -11,7 +11,7 @@ from tinynet.kernels.cpu.pointers import on_stack, overwrite
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.team import Job, flat, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import load, reinterpret, store, where
-from tinynet.ops.update import Arrays, Rule
+from tinynet.ops.update import RULES, Arrays, Rule
 
 BLOCK = 8192  # weights at a time
 
@@ -58,7 +58,8 @@ def updater(rule: Rule, slots: int) -> Callable[..., None]:
 def update(
     rule: Rule, groups: Sequence[Arrays], rate: np.ndarray, constants: Any, halted: np.ndarray
 ) -> Any:
-    if not rule.__module__.startswith("tinynet."):
+    is_writable = all(x.flags.writeable for w, _, *state in groups for x in (w, *state))
+    if rule not in RULES or not is_writable:
         return NotImplemented
     for group in groups:
         size, arrays = group[0].size, tuple([flat(x) for x in group])

@@ -1,11 +1,11 @@
 """im2col and col2im, for any window. They serve the convolutions that `conv` does not take."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from tinynet.autodiff import Shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_to, copy, fill
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.product import Pointer
@@ -48,7 +48,7 @@ def pixels_in_run(window: Window) -> int:
     return window.size[-1] if window.dilation[-1] == 1 else 1
 
 
-@functools.lru_cache(256)
+@cached
 def plan(image: Shape, window: Window) -> tuple[Any, ...]:
     origins, pixels = window_origins((1, *image), window).ravel(), pixels_in_run(window)
     runs = window_taps((1, *image), window)[::pixels].copy()

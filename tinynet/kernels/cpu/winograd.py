@@ -7,11 +7,11 @@ size alone each output depends only on its own 3x3 patch: a blank patch gives ex
 which keeps ReLU's gradient the same as the readable op's.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_plan import Geometry, plan_conv
 from tinynet.kernels.cpu.jit import LANES, inline, inner
 from tinynet.kernels.cpu.pointers import on_stack
@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
 NO_TILING = Tiling(0, 0, 0, 0, 0, *[np.empty(0, np.intp)] * 5)
 
 
-@functools.lru_cache(256)
+@cached
 def plan_tiling(geometry: Geometry, images: int) -> Tiling:
     if geometry.window[:3] != ((3, 3), (1, 1), (1, 1)):
         return NO_TILING

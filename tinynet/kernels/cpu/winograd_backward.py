@@ -10,11 +10,11 @@ Each of those sums is 36 matrix products, one for each plane: an element of the 
 row of tiles. Its rows are transformed whole, which fills the vectors however few the channels.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_plan import Gate, Geometry
 from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
 from tinynet.kernels.cpu.dropout import undo_relu
@@ -60,7 +60,7 @@ def odd_lines(floats: int) -> int:
     return (-(-floats // 16) | 1) * 16
 
 
-@functools.lru_cache(256)
+@cached
 def plan_bands(geometry: Geometry, images: int, needs_dx: bool) -> Bands | None:
     """None where the direct products are cheaper."""
     if geometry.window[:3] != ((3, 3), (1, 1), (1, 1)):

@@ -15,7 +15,7 @@ KERNELS = {
     "normalization": "batch_norm update_moving_averages",
     "pool": "window_max",
     "replay": "repeat",
-    "stepping": "take_batch tally",
+    "stepping": "take_batch tally halt_unless_finite",
     "update": "update",
     "windows": "im2col col2im",
 }

@@ -1,12 +1,12 @@
 """Convolution as matrix products whose operand reads the patches in place, without im2col."""
 
-import functools
 import math
 from typing import Any
 
 from tinynet import ops
 from tinynet.backend import Array
 from tinynet.kernels.accepts import accepts_conv, accepts_pool, output_shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.dense import by_columns, gradients_from
 from tinynet.kernels.cuda.dropout import dropout_arguments
 from tinynet.kernels.cuda.indexing import Geometry
@@ -17,7 +17,7 @@ from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 
 
-@functools.cache
+@cached
 def conv_products(geometry: Geometry, filters: int, finish: Finish, is_gated: bool) -> Any:
     channels = geometry.image[-1]
     patch = geometry.taps * channels

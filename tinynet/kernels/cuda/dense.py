@@ -1,11 +1,11 @@
 """Dense layers, with the bias, ReLU and dropout inside the products."""
 
-import functools
 from typing import Any
 
 from tinynet import ops
 from tinynet.backend import Array
 from tinynet.kernels.accepts import accepts_dense
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.dropout import dropout_arguments
 from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
 from tinynet.kernels.cuda.product import Finish, Operand, Product, has_tensor_cores, multiply
@@ -23,7 +23,7 @@ def by_columns(array: str, width: int, **more: Any) -> Operand:
     return Operand(array, f"step * {width} + line", False, pack_size(width), **more)
 
 
-@functools.cache
+@cached
 def dense_products(inputs: int, units: int, has_bias: bool, is_relu: bool, drops: bool) -> Any:
     finish = Finish(has_bias, is_relu, drops)
     x_and_ones = by_columns("x", inputs, ones_line=inputs)

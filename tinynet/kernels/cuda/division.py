@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from tinynet import backend
+from tinynet.kernels.caches import cached
 
 WARPS = 8
 COSTS = (1.1439, 0.0197, 0.0104, 0.0406, 0.0468, -0.0536, 0.123, 0.0059, 1.4606, 2.8819)
@@ -135,6 +136,6 @@ def work(d: Division, problem: Problem) -> tuple[float, ...]:
     )
 
 
-@functools.lru_cache(4096)
+@cached
 def divide(problem: Problem) -> Division:
     return min(divisions(problem), key=lambda division: microseconds(division, problem))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.backend import Array
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.expression import Symbol
 from tinynet.seeds import random_bits
 
@@ -21,7 +22,7 @@ def header(name: str) -> str:
     return resources.files(__package__).joinpath(f"{name}.cuh").read_text()
 
 
-@functools.cache
+@cached
 def compiled(name: str, source: str) -> Any:
     """`source` defines the kernel `name`. CuPy keeps the machine code on disk."""
     bits = random_bits(Symbol("key", "unsigned"), Symbol("index", "unsigned")).code

@@ -1,12 +1,12 @@
 """Max-pooling, with the dropout after it and the gradient of a ReLU before it."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from tinynet.backend import Array
 from tinynet.kernels.accepts import accepts_pool, output_shape
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.dropout import PARAMETERS, dropout_arguments
 from tinynet.kernels.cuda.indexing import Geometry
 from tinynet.kernels.cuda.launch import compiled, empty, launch, pack_size, packed
@@ -14,7 +14,7 @@ from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 
 
-@functools.cache
+@cached
 def pool_kernels(geometry: Geometry) -> tuple[Any, Any]:
     channels, taps = geometry.image[-1], geometry.taps
     pixel = geometry.pixel_under(f"i / {channels}u", "tap")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tinynet import backend
 from tinynet.backend import Array
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda import dropout
 from tinynet.kernels.cuda.division import Division, Layout, Problem, divide
 from tinynet.kernels.cuda.launch import THREADS, compiled, empty, header, launch, pack_size
@@ -82,7 +83,7 @@ def has_tensor_cores() -> bool:
     return int(backend.xp.cuda.Device().compute_capability) >= 80
 
 
-@functools.cache
+@cached
 def kernels_for(product: Product, division: Division) -> tuple[Any, Any]:
     """The product's kernel, and the one that adds its parts. Their number is not in the code."""
     m, depth = product.m or "rows", product.depth or "rows"

@@ -8,7 +8,7 @@ import numpy as np
 from tinynet import backend
 from tinynet.backend import Array
 from tinynet.kernels.cuda.schedule import Schedule
-from tinynet.kernels.replay import recording_for
+from tinynet.kernels.replay import note_updates, recording_for
 
 # The GPU idles between graphs, but long ones are slow to capture.
 STEPS_IN_A_GRAPH = (32, 4, 1)
@@ -81,6 +81,7 @@ def repeat(step: Any, times: int) -> Any:
     recorder = recording_for(step, Recorder)
     if recorder is None:
         return NotImplemented
+    note_updates(step)
     while times:
         times -= recorder.run(step, times)
     return None

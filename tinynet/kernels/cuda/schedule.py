@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tinynet import backend
+from tinynet.kernels.caches import cached
 
 SET_DEPENDENCIES = 1
 Span = tuple[int, int]  # of addresses
@@ -43,7 +44,7 @@ def set_capture_ends(nodes: set[int]) -> None:
     call_on_stream("cuStreamUpdateCaptureDependencies", array, count, SET_DEPENDENCIES)
 
 
-@functools.cache
+@cached
 def is_written(kernel: Any) -> list[bool]:
     """For each parameter, whether it lacks `const`."""
     parameters = re.findall(rf"void {kernel.name}\(([^)]*)\)", kernel.code)[-1]

@@ -1,6 +1,5 @@
 """Fetching a batch and keeping score, each in one launch."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,9 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.backend import Array
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.launch import LARGEST, compiled, empty, launch, pack_size, packed
+from tinynet.kernels.cuda.update import WEIGHTS_AT_A_TIME
 
 C_TYPES = {
     np.dtype(dtype): name
@@ -22,7 +23,7 @@ C_TYPES = {
 }
 
 
-@functools.cache
+@cached
 def taker(layouts: tuple[tuple[np.dtype, int], ...]) -> Any:
     """Each source's threads follow those of the one before."""
     parameters, bodies = [], []
@@ -49,13 +50,13 @@ def taker(layouts: tuple[tuple[np.dtype, int], ...]) -> Any:
 
 
 def take_batch(
-    sources: Sequence[Array], divisors: Sequence[float], order: Array, start: Array, size: int
+    sources: Sequence[Array], divisors: Sequence[Any], order: Array, start: Array, size: int
 ) -> Any:
     layouts = tuple((x.dtype, x.size // len(x)) for x in sources)
     threads = size * sum(width // pack_size(width) for _, width in layouts)
     if not backend.on_device(order) or 4 * threads > LARGEST:
         return NotImplemented
-    if not all(x.dtype in C_TYPES and x.flags.c_contiguous for x in sources):
+    if None in divisors or not all(x.dtype in C_TYPES and x.flags.c_contiguous for x in sources):
         return NotImplemented
     batches = [empty((size, *x.shape[1:])) for x in sources]
     triples = [each for triple in zip(batches, sources, divisors) for each in triple]
@@ -63,7 +64,7 @@ def take_batch(
     return batches
 
 
-@functools.cache
+@cached
 def tallier(count: int) -> Any:
     """A warp for each score."""
     scores = [f"score{s}" for s in range(count)]
@@ -86,6 +87,40 @@ def tallier(count: int) -> Any:
         if (!isfinite(total) && !*halted) *halted = step;
     }}"""
     return compiled("tally", source)
+
+
+@cached
+def fault_finder(sizes: tuple[int, ...]) -> Any:
+    """Each gradient's threads follow those of the one before."""
+    calls = [
+        f"""
+        if (i < {size // pack_size(size)}) return look<{pack_size(size)}>(g{w}, i, steps, halted);
+        i -= {size // pack_size(size)};"""
+        for w, size in enumerate(sizes)
+    ]
+    source = f"""
+    template <int V>
+    DEVICE void look(const float* g, unsigned i, const long long* steps, long long* halted) {{
+        Pack<V> values = load<V>(g + i * V);
+        bool is_finite = true;
+        UNROLL for (int v = 0; v < V; v++) is_finite &= isfinite(values.at[v]);
+        if (!is_finite && !*halted) *halted = -*steps;
+    }}
+    KERNEL void halt_unless_finite(
+        const long long* steps, long long* halted,
+        {", ".join(f"const float* g{w}" for w in range(len(sizes)))}
+    ) {{
+        unsigned i = thread_number();
+        {"".join(calls)}
+    }}"""
+    return compiled("halt_unless_finite", source)
+
+
+def halt_unless_finite(gradients: Sequence[Array], steps: Array, halted: Array) -> None:
+    for first in range(0, len(gradients), WEIGHTS_AT_A_TIME):
+        some = [packed(g) for g in gradients[first : first + WEIGHTS_AT_A_TIME]]
+        sizes = tuple(g.size for g in some)
+        launch(fault_finder(sizes), sum(n // pack_size(n) for n in sizes), steps, halted, *some)
 
 
 def tally(scores: Sequence[Array], *counters: Array) -> Any:

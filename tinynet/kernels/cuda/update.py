@@ -1,6 +1,5 @@
 """Optimizer updates: a rule of `ops/update.py` turned into C, for many weights in one launch."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from tinynet.backend import Array
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.expression import Symbol
 from tinynet.kernels.cuda.launch import compiled, launch, pack_size, packed
-from tinynet.ops.update import Arrays, Rule
+from tinynet.ops.update import RULES, Arrays, Rule
 
 WEIGHTS_AT_A_TIME = 32
 
 
-@functools.cache
+@cached
 def updater(rule: Rule, arrays: int, constants: int, sizes: tuple[int, ...]) -> Any:
     """Each weight has `arrays` arrays: itself, its gradient and its state."""
     inputs = [Symbol(f"old{a}.at[v]") for a in range(arrays)]
@@ -57,7 +57,7 @@ def updater(rule: Rule, arrays: int, constants: int, sizes: tuple[int, ...]) -> 
 
 
 def update(rule: Rule, groups: Sequence[Arrays], rate: Array, constants: Any, halted: Array) -> Any:
-    if not rule.__module__.startswith("tinynet."):
+    if rule not in RULES:
         return NotImplemented
     for first in range(0, len(groups), WEIGHTS_AT_A_TIME):
         some = [

@@ -1,18 +1,18 @@
 """im2col and col2im. Each thread gathers one element, so no two add to the same place."""
 
-import functools
 import math
 from typing import Any
 
 from tinynet.autodiff import Shape
 from tinynet.backend import Array
+from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.indexing import Geometry
 from tinynet.kernels.cuda.launch import LARGEST, compiled, empty, launch, packed
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 
 
-@functools.cache
+@cached
 def gatherers(geometry: Geometry) -> tuple[Any, Any]:
     channels, taps = geometry.image[-1], geometry.taps
     pixel = geometry.pixel_under(f"i / {channels * taps}u", f"i / {channels}u % {taps}u")
@@ -43,7 +43,8 @@ def gather(kernel: Any, shape: Shape, source: Array) -> Array:
 def plan(shape: Shape, window: Window) -> tuple[Shape, Any, Any]:
     """The columns' shape, and the two kernels. These ops take images that are already padded."""
     geometry = Geometry(shape[1:], window._replace(padding="valid"))
-    return (shape[0], *geometry.positions, geometry.taps, shape[-1]), *gatherers(geometry)
+    forward, backward = gatherers(geometry)
+    return (shape[0], *geometry.positions, geometry.taps, shape[-1]), forward, backward
 
 
 def im2col(x: Array, window: Window) -> Result:

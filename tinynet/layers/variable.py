@@ -1,0 +1,84 @@
+"""A layer's named weight."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tinynet import initializers
+from tinynet.autodiff import AMBIGUOUS_UPDATE, Tensor, as_tensor, is_tracked
+from tinynet.backend import mode
+from tinynet.cuts import serials
+
+# From the enclosing layer: its `training`, for the layers that it calls without passing that on,
+# and the list in which the outermost layer gathers what they add to the loss.
+enclosing: ContextVar[Any] = ContextVar("enclosing", default=(None, None))
+
+
+class Variable(Tensor):
+    """A layer trains and saves those that it makes with `add_weight` or holds in its attributes."""
+
+    def __init__(
+        self,
+        initializer: Any,
+        shape: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+        regularizer: Any = None,
+    ) -> None:
+        """`initializer` is the values, or else an initializer or its name."""
+        if isinstance(shape, bool):
+            raise TypeError(f"A Variable's second argument is its shape. Write trainable={shape}.")
+        if callable(initializer) or isinstance(initializer, str):
+            if shape is None:
+                raise ValueError("A Variable that is made by an initializer needs a shape.")
+            initializer = initializers.get(initializer)(tuple(shape), dtype=dtype or "float32")
+        values = as_tensor(initializer).numpy() if isinstance(initializer, Tensor) else initializer
+        super().__init__(values if dtype is None else np.asarray(values, dtype), trainable)
+        if shape is not None and tuple(shape) != self.shape:
+            raise ValueError(f"The values have shape {self.shape}, not {tuple(shape)}.")
+        self.name = self.path = name or "variable"
+        self.regularizer = regularizer
+        self.is_parameter = bool(trainable)  # false for a statistic, which unfreezing leaves alone
+        self.serial = next(serials)
+
+    @property
+    def trainable(self) -> bool:
+        return self.requires_grad
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.requires_grad = bool(value)
+
+    def assign_add(self, value: Any) -> None:
+        self.assign(self + value)
+
+    def assign_sub(self, value: Any) -> None:
+        self.assign(self - value)
+
+    def in_place(self, op: Callable[..., Tensor], other: Any) -> Tensor:
+        if self.is_parameter:
+            if (
+                enclosing.get()[1] is not None
+            ):  # as in Keras, `y = self.bias; y += ...` is a formula
+                return op(self, other)
+            if mode.recording and is_tracked(other):
+                raise ValueError(AMBIGUOUS_UPDATE)
+        self.assign(op(self, other))
+        return self
+
+    def penalty(self) -> Tensor:
+        """What its regularizer adds to the loss."""
+        before = enclosing.set((None, []))  # a formula too, like a layer's `call`
+        try:
+            return as_tensor(self.regularizer(self))
+        finally:
+            enclosing.reset(before)
+
+
+def in_keras_order(weights: list[Variable]) -> list[Variable]:
+    """A layer's parameters come before its statistics, each in the order of their making."""
+    return sorted(weights, key=lambda w: (not w.is_parameter, w.serial))
