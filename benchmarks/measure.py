@@ -13,6 +13,7 @@ import numpy as np
 from workloads import WORKLOADS
 
 WARM_EPOCHS = 3
+ALIKE_TO_THE_PEERS = {"call": "single", "ops": "loop", "subclass": "fit"}
 
 
 class Clock:
@@ -44,7 +45,7 @@ def main(
     name: str, device: str, module: str, setting: str, give_up_ms: str, task: str = "fit"
 ) -> None:
     workload = WORKLOADS[name](device == "gpu")
-    spelling, task = task, {"call": "single", "ops": "loop"}.get(task, task)  # alike to the peers
+    spelling, task = task, ALIKE_TO_THE_PEERS.get(task, task)
     if task != "fit":  # no validation, and a number of rows that suits the task
         rows = {"single": 200, "loop": 100 * workload.batch_size}.get(task, 10_240)
         x, size = (

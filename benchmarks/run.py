@@ -49,7 +49,8 @@ CONTENDERS = {
 }
 # "single" is one image at a time through `predict`, and "call" through `model(x)`. "loop" is a
 # training loop written by hand around a model, and "ops" one that also writes each layer as ops.
-TASKS = ("fit", "evaluate", "predict", "single", "call", "loop", "ops")
+# "subclass" is `fit` of a model whose own `call` runs the layers.
+TASKS = ("fit", "evaluate", "predict", "single", "call", "loop", "ops", "subclass")
 AVX2_ONLY = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+prfchw",

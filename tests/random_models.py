@@ -180,6 +180,8 @@ class Stack:
     def apply(self, steps, x):
         y = x
         for name, settings in steps:
+            if y.shape[-1] == 1 and "softmax" in f"{name} {settings}".lower():  # which is refused
+                return x
             y = getattr(layers, name)(**settings)(y)
             if math.prod(y.shape[1:]) > MOST_VALUES:
                 return x

@@ -72,6 +72,19 @@ def test_predict(model):
     assert scaled(1.0).item() == constant
 
 
+def test_calls_that_are_replayed_know_their_cuts_too(model):
+    x = np.ones((1, 3), "float32")
+    for _ in range(4):
+        model.set_weights(model.get_weights())
+        with pytest.raises(ValueError, match="cut by predict"):
+            tn.gradients(ops.sum(model.predict(x, verbose=0)), model.weights)
+        model.set_weights(model.get_weights())
+        with tn.no_grad():
+            y = model(x)
+        with lost("no_grad"):
+            tn.gradients(y.sum(), model.weights)
+
+
 def test_no_grad_around_everything():
     x = tracked(2.0)
     with tn.no_grad():
@@ -87,7 +100,7 @@ def test_no_grad_around_everything():
 @pytest.mark.parametrize(
     ("leave", "cause"),
     [
-        (lambda x: np.ones((3, 3)).dot(x), "a conversion"),
+        (lambda x: np.random.default_rng(0).normal(x), "a conversion"),
         (lambda x: np.exp([x[:1], x[1:2]]), "a conversion"),
         (lambda x: tn.Tensor(2 * x), "tn.Tensor"),
     ],
@@ -104,6 +117,21 @@ def test_a_way_out_that_looks_harmless(leave, cause):
     model.compile("sgd", "mse")
     with pytest.raises(ValueError, match=f"'first/kernel' is lost.*{cause}"):
         model.fit(np.ones((4, 3)), np.ones(4), verbose=0)
+
+
+def test_gradients_inside_a_model_that_records_nothing(model):
+    class Slope(tn.Model):
+        def call(self, x):
+            x = tn.Tensor(x, True)
+            return tn.gradients(self.inner(x).sum(), [x], record=True)[0]
+
+    slope, x = Slope(), np.ones((4, 3))
+    slope.inner = model
+    slope.compile("sgd", "mse")
+    expected = np.mean(tn.grad(lambda x: model(x).sum())(x).numpy() ** 2)
+    assert_agree(slope.train_on_batch(x, 0 * x), expected)
+    with lost("predict or evaluate"):
+        slope.predict(x, verbose=0)
 
 
 def penalized(model, x, record):

@@ -24,7 +24,9 @@ def flush_left(text):
     return "".join(f"\n{line.strip()}" for line in text.splitlines() if line.strip()) + "\n"
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/internals.md", "docs/study.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/internals.md", "docs/study.md", "docs/gradients.md"]
+)
 def test_the_code_runs(name, tmp_path):
     code = [block for block in blocks(ROOT / name, "python") if not QUOTATION.match(block)]
     if not code:

@@ -3,6 +3,7 @@
 import shutil
 
 import earlier
+import numpy as np
 import pytest
 from helpers import ROOT, assert_agree, assert_same_bits, rewritten
 
@@ -52,6 +53,23 @@ def test_weights_go_to_their_own_layers_whatever_is_frozen(frozen_now, tmp_path)
         for loaded in (load_model(tmp_path / "model.h5"), model):
             loaded.load_weights(tmp_path / "model.h5")
             assert_same_bits(loaded.get_weights(), saved.get_weights())
+
+
+def test_a_model_whose_call_takes_more_than_a_file_knows(tmp_path):
+    class Pair(tn.Model):
+        def __init__(self, **others):
+            super().__init__(**others)
+            self.left, self.right = layers.Dense(2), tn.Sequential([layers.Dense(2)])
+
+        def call(self, a, b):
+            return self.left(a) * self.right(b)
+
+    model, inputs = Pair(), (np.ones((1, 3)), np.ones((1, 5)))
+    expected = model(*inputs).numpy()
+    model.save(tmp_path / "model.keras")
+    assert_same_bits(
+        load_model(tmp_path / "model.keras", {"Pair": Pair})(*inputs).numpy(), expected
+    )
 
 
 def test_shapes_cost_the_same_at_any_length(tmp_path):

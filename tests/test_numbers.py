@@ -159,6 +159,13 @@ def test_accuracy_under_binary_crossentropy(units, loss, activation, backend, rn
     assert_agree(scores[1:], [np.mean((logits > 0) == y)] * 2)
 
 
+def test_a_metric_does_not_decide_the_kind_of_accuracy(rng):
+    logits, y = rng.normal(size=(32, 3)), rng.integers(3, size=32)
+    model = identity("mse", 3, "softmax")
+    model.compile("sgd", "categorical_crossentropy", metrics=["binary_crossentropy", "accuracy"])
+    assert model.evaluate(logits, np.eye(3)[y], verbose=0)[2] == np.mean(logits.argmax(1) == y)
+
+
 @pytest.mark.parametrize(
     "last",
     [

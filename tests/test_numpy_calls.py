@@ -5,6 +5,7 @@ import math
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_agree
 from numpy.testing import overrides
@@ -137,6 +138,10 @@ def add_in_place(x):
     [
         add_in_place,
         np.add.reduce,
+        OTHER.dot,
+        lambda x: OTHER[0].dot(x[0]),
+        lambda x: np.ones((2, 3), "float32").dot(x),
+        lambda x: np.ones((2, 2, 3)).dot(x),
         lambda x: np.sum(x, where=POINT > 0.5),
         lambda x: np.exp(x, out=np.empty((3, 3))),
         lambda x: np.add.at(np.zeros(3), [0, 1, 1], x[0]),
@@ -148,6 +153,23 @@ def add_in_place(x):
 def test_what_has_no_op_is_refused(f):
     with pytest.raises(TypeError, match=r"would drop.*tn\.ops"):
         f(tn.Tensor(POINT, True))
+
+
+def test_asking_for_an_array_gives_a_plain_one():
+    x = tn.Tensor(POINT, True)
+    for array in (np.asarray(x), np.array(x), np.asarray(x, "float32", "F"), np.array([x, x])[0]):
+        assert type(array) is np.ndarray
+        assert_agree(array.copy().dot(array), POINT @ POINT)
+
+
+def test_a_pandas_series_on_the_left():
+    assert tn.grad(lambda x: (pd.Series([1.0, 2]) * x).sum())([0.0, 0]).numpy().tolist() == [1, 2]
+
+
+def test_a_metric_may_use_any_of_numpy(rng):
+    model, x = tn.Sequential([layers.Dense(1, kernel_initializer="ones")]), rng.normal(size=(9, 1))
+    model.compile("sgd", "mse", metrics=[lambda y_true, y_pred: np.median(y_pred)])
+    assert_agree(model.train_on_batch(x, x)[1], np.median(x))
 
 
 def test_numpy_cannot_change_a_tensor():

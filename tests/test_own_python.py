@@ -152,6 +152,17 @@ def test_a_patch_counts_from_the_next_call(how, kernel_backend, x):
             assert_agree(actual, expected, 1e-4)
 
 
+def test_a_patch_of_the_function_behind_a_loss(kernel_backend, x):
+    model, calls = network(), []
+    model.compile("sgd", tn.losses.BinaryCrossentropy(from_logits=True))
+    with proving_kernels("repeat"):
+        for _ in range(4):
+            model.train_on_batch(x, x[:, 0] > 0)
+    with patch(tn.losses, "binary_crossentropy", calls):
+        model.fit(x, x[:, 0] > 0, verbose=0)
+    assert len(calls) == 1 + 10  # the check of the targets, then each step
+
+
 def set_in_place(model, batch):
     if not batch:
         model.layers[3].rate = np.array(0.0)
@@ -224,6 +235,13 @@ def test_a_changed_output_shape(backend, x):
     assert model.predict(x, verbose=0).shape == (320, 1)
     with pytest.raises(ValueError, match="row by row"):
         Own(lambda self, x: x.mean(0, keepdims=True)).predict(x, verbose=0)
+
+
+def test_a_changed_number_of_outputs():
+    model = tn.Sequential([tn.Input((4, 2)), layers.GRU(3)])
+    model.layers[0].return_state = True
+    with pytest.raises(ValueError, match="now gives 2 outputs"):
+        model.predict(np.ones((1, 4, 2)), verbose=0)
 
 
 @pytest.mark.parametrize("train", ["fit", "train_on_batch"])

@@ -111,6 +111,22 @@ def test_a_weight_cannot_be_replaced(new):
         dense.kernel = new(dense.kernel)
 
 
+def test_what_would_make_the_file_differ_from_the_model(tmp_path):
+    class Listed(layers.Layer):
+        def build(self, shape):
+            self.all = [self.add_weight((1,), "ones")]
+
+        def call(self, x):
+            return x * self.all[0]
+
+    model = tn.Sequential([tn.Input((1,)), layers.Dense(1), Listed()])
+    with pytest.raises(AttributeError, match=r"use_bias .* fixed by its weights"):
+        model.layers[0].use_bias = False
+    model.layers[1].all[0] = model.layers[1].all[0] * 3
+    with pytest.raises(ValueError, match="in place of its weight"):
+        model.save(tmp_path / "model.keras")
+
+
 def test_inside_call_an_operator_makes_a_new_tensor():
     class Shift(layers.Layer):
         def build(self, shape):

@@ -169,10 +169,11 @@ class Tensor:
         for x, g in found.items():
             if lost.get(x) or isinstance(x._grad, Cut):
                 x._grad = lost.get(x) or x._grad
-            else:  # an array of its own, which the user may scale in place
-                total = g.data.copy() if x._grad is None else as_tensor(x._grad).data + g.data
-                x._grad = wrap(total)
-                x._grad.cuts_behind, x._grad.assignable = unrecorded, True
+                continue
+            total = g.data if x._grad is None else as_tensor(x._grad).data + g.data
+            # A parameter's gradient has an array of its own, which the user may scale in place.
+            x._grad = Tensor(total) if x.assignable else wrap(total)
+            x._grad.cuts_behind = unrecorded
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return sum(self, axis, keepdims)
@@ -226,6 +227,7 @@ class Tensor:
     # fmt: on
 
     __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # so that `series * tensor` is ours to compute
 
     def __float__(self) -> float:
         if self.requires_grad and mode.recording:
@@ -235,13 +237,12 @@ class Tensor:
         return float(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.requires_grad and mode.recording:
-            numpy_calls.refuse_hidden_conversion(sys._getframe(1))
-            if (
-                mode.since or not self.assignable
-            ):  # elsewhere, converting a parameter is only looking at it
-                cuts.note_exit([self], "a conversion to a NumPy array")
-        return np.array(backend.to_host(self._data), dtype)
+        values = np.array(backend.to_host(self._data), dtype)
+        if not (self.requires_grad and mode.recording):
+            return values
+        if mode.since or not self.assignable:  # elsewhere, to convert a parameter is to look at it
+            cuts.note_exit([self], "a conversion to a NumPy array")
+        return numpy_calls.converted(values, sys._getframe(1))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -434,10 +435,14 @@ def widened(op: Op, inputs: Inputs) -> Inputs:
     kinds = {x.dtype.kind for x in inputs if x is not None}
     if "f" in kinds or (kinds == {"b"} and op in (add, multiply)):  # "or" and "and" of masks
         return inputs
-    least = np.int64 if op.is_primitive else np.float32
-    return tuple(
-        x if x is None else wrap(x.data.astype(np.promote_types(x.dtype, least))) for x in inputs
-    )
+
+    def wide(x: Tensor) -> Tensor:
+        floats = np.float64 if mode.precision is None else mode.precision
+        return wrap(
+            x.data.astype(np.promote_types(x.dtype, np.int64) if op.is_primitive else floats)
+        )
+
+    return tuple(x if x is None else wide(x) for x in inputs)
 
 
 def op(function: Callable[..., Primitive]) -> Op:

@@ -14,6 +14,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from tinynet.interrupts import uninterrupted
+
 Array = Any  # a NumPy or a CuPy array
 
 KERNEL_PACKAGES = {"numpy": None, "numba": "tinynet.kernels.cpu", "cupy": "tinynet.kernels.cuda"}
@@ -67,7 +69,8 @@ def set_backend(backend: str) -> None:
     if backend not in KERNEL_PACKAGES:
         raise ValueError(f"Unknown backend {backend!r}. Choose from {', '.join(KERNEL_PACKAGES)}.")
     package = KERNEL_PACKAGES[backend]
-    xp, kernels = import_module(package).load() if package else (np, {})
+    with uninterrupted():
+        xp, kernels = import_module(package).load() if package else (np, {})
     name = backend
 
 

@@ -20,6 +20,7 @@ MOST_CUTS = 8  # that a tensor notes; a running sum of gradients would collect t
 serials = count(1)  # put nodes and cuts in the order in which they were made
 
 IN_NUMPY = "Compute with tensors and tn.ops there, or call .numpy() where a constant is meant."
+CALL_THE_MODEL = "Call the model itself, as in model(x), which keeps the graph."
 UNRECORDED = (
     "To differentiate a gradient, take it with tn.gradients(..., record=True) or tn.grad. "
     "To use it as a constant, call its .detach()."
@@ -41,7 +42,7 @@ class Cut(NamedTuple):
         return cls(next(serials), cause, users_line(), advice)
 
     def error(self, what: str) -> LostGradient:
-        file, line = self.place
+        file, line = self.place if self.serial else users_line()
         return LostGradient(
             f"The gradient of {what} is lost: the graph was cut by {self.cause} at {file}:{line}. "
             f"{self.advice}"
@@ -49,7 +50,9 @@ class Cut(NamedTuple):
 
 
 Cuts = tuple[Cut, ...]
-NOT_TRAINING = Cut(0, "a pass that records nothing", ("", 0), "")
+NOT_TRAINING = Cut(
+    0, "predict or evaluate", ("", 0), "They record no graph; tn.grad makes its own."
+)
 
 
 def users_line() -> tuple[str, int]:
@@ -96,7 +99,13 @@ def note_exit(tensors: Iterable[Tensor], cause: str, advice: str = IN_NUMPY) -> 
         x.exit = cut
 
 
-def refuse_inside_grad(x: Tensor, cause: str, advice: str = IN_NUMPY) -> None:
+def note_prediction(weights: Sequence[Tensor]) -> None:
+    for w in weights:
+        if w.exit is None or mode.since:
+            return note_exit(weights, "predict", CALL_THE_MODEL)
+
+
+def refuse_inside_grad(x: Tensor, cause: str, advice: str) -> None:
     """`tn.grad` knows its arguments beforehand, so it can stop at the cut itself."""
     if mode.arguments and mode.recording and not {*mode.arguments}.isdisjoint(behind([x])):
         raise Cut.here(cause, advice).error("the argument of tn.grad")
@@ -156,5 +165,7 @@ def refuse_incomplete(output: Tensor, inputs: Sequence[Tensor], visited: Sequenc
             raise x.exit.error(name_of(x, i))
         born = x.node.serial if x.node else mode.since
         for cut in output.cuts_behind:
-            if cut.cause == "no_grad" and cut.serial > born:
+            if (cut.cause == "no_grad" and cut.serial > born) or (
+                cut is NOT_TRAINING and not mode.recording
+            ):
                 raise cut.error(name_of(x, i))

@@ -36,7 +36,7 @@ def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
 def yes_or_no_accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """Binary accuracy that cuts logits at 0, if the loss has just taken `y_pred` for logits."""
     y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
-    threshold = getattr(y_pred, "threshold", 0.5)
+    threshold = 0.0 if getattr(y_pred, "threshold", None) == 0 else 0.5
     if y_pred.ndim == 1:
         y_true, y_pred = y_true.reshape(-1, 1), y_pred.reshape(-1, 1)
     return binary_accuracy(y_true, y_pred, threshold)
@@ -45,7 +45,8 @@ def yes_or_no_accuracy(y_true: Any, y_pred: Any) -> Tensor:
 def accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """The kind of accuracy that suits the loss and the shapes."""
     y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
-    if hasattr(y_pred, "threshold") or y_pred.ndim == 1 or y_pred.shape[-1] == 1:
+    is_binary = getattr(y_pred, "threshold", None) is not None
+    if is_binary or y_pred.ndim == 1 or y_pred.shape[-1] == 1:
         return yes_or_no_accuracy(y_true, y_pred)
     if targets.are_labels(y_true, y_pred):
         return sparse_categorical_accuracy(y_true, y_pred)

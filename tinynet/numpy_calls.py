@@ -89,10 +89,24 @@ def is_only_shown(caller: FrameType) -> bool:
     return str(caller.f_globals.get("__name__")).startswith(("matplotlib", "numpy.testing"))
 
 
-def refuse_hidden_conversion(caller: FrameType) -> None:
+class Converted(np.ndarray):
+    """A tracked tensor's values, as NumPy's C code gets them. `np.asarray` makes a plain array of
+    this. `array.dot(tensor)` would make its result of this class, which gives it away."""
+
+    __array_priority__ = 1
+
+    def __array_finalize__(self, source: object) -> None:
+        if isinstance(source, Converted) and self.base is None:
+            raise no_gradient("An array's method, as in array.dot(tensor),")
+
+
+def converted(values: np.ndarray, caller: FrameType) -> np.ndarray:
     """NumPy does not offer us the tensors in a list, as in `np.sum([a, b])`. It just converts."""
     name = None
     while caller.f_back and package_of(caller.f_globals) == "numpy" and not is_only_shown(caller):
         name, caller = caller.f_code.co_name, caller.f_back
-    if name and name not in NO_SLOPE and not is_only_shown(caller):
+    if name in NO_SLOPE or is_only_shown(caller):
+        return values
+    if name:
         raise no_gradient(f"np.{name}")
+    return values.view(Converted)

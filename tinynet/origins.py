@@ -10,8 +10,10 @@ def is_ours(thing: object) -> bool:
     """A function goes by where its code is, since `functools.wraps` copies names. An object goes by
     its class."""
     if isinstance(thing, FunctionType):
-        is_wrapping_ours = not hasattr(thing, "__wrapped__") or is_ours(thing.__wrapped__)
-        return package_of(thing.__globals__) == "tinynet" and is_wrapping_ours
+        package = package_of(thing.__globals__)
+        if hasattr(thing, "__wrapped__"):  # both a decorator's code and the function's will run
+            return package in ("tinynet", "contextlib") and is_ours(thing.__wrapped__)
+        return package == "tinynet"
     if isinstance(thing, Op):
         return thing.is_builtin
     kind = thing if isinstance(thing, type) else type(thing)

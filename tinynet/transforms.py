@@ -20,6 +20,8 @@ def gradients(
             "wherever values leave for NumPy or Python, as through predict, .numpy() or math."
         )
     output, inputs = as_tensor(output), list(inputs)
+    if mode.undo is not None and mode.cut is cuts.NOT_TRAINING:  # only shapes are being found
+        return [gradient_in({}, x) for x in inputs]
     slopes, visited = checked_pass(output, inputs, seed, record)
     if record:
         return slopes
@@ -69,7 +71,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
     def gradient_of_f(*args: Any, **named: Any) -> Any:
         positions = [argnums] if isinstance(argnums, int) else argnums
         arguments, outer_is_recording = list(args), mode.recording
-        with setting(recording=True, since=next(cuts.serials)):
+        with setting(recording=True, since=next(cuts.serials), cut=None):
             for i in positions:
                 arguments[i] = as_argument(args[i])
             inputs = [arguments[i] for i in positions]

@@ -23,11 +23,25 @@ def op_by_op(model: tn.Model, batch: np.ndarray) -> tn.Tensor:
     return x
 
 
+class Subclass(tn.Model):
+    def __init__(self, stack: list[tn.Layer]) -> None:
+        super().__init__()
+        self.stack = stack
+
+    def call(self, x: tn.Tensor) -> tn.Tensor:
+        for layer in self.stack:
+            x = layer(x)
+        return x
+
+
 def run(task: str, workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
     tn.set_backend(setting[0])
     if "im2col" in setting:
         tn.backend.kernels = {name: tn.backend.kernels[name] for name in ("im2col", "col2im")}
     model, x, size = compiled(tn, workload), workload.x, workload.batch_size
+    if "subclass" in setting:
+        model = Subclass(model.layers)
+        model.compile(workload.optimizer, workload.loss, metrics=workload.metrics)
     if "call" in setting:
         return clock.repeat(lambda: [model(x[i : i + 1]).numpy() for i in range(len(x))])
     if task != "loop":

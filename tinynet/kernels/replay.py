@@ -6,9 +6,10 @@ all that Python is tinynet's own, and lasts only while nothing has been assigned
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Iterable
-from types import FunctionType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, get_origin
 
 import numpy as np
 
@@ -39,11 +40,18 @@ def settings_of(part: object) -> list[str]:
     ]
 
 
+def getter_of(names: list[str]) -> Callable[[dict[str, Any]], tuple[Any, ...]]:
+    """`itemgetter` gives a tuple only for two names or more."""
+    return operator.itemgetter(*names, names[0]) if names else lambda attributes: ()
+
+
 class Snapshot:
     """A model and what it is trained with, as they were. `is_ours` says that they hold no code of
     the user's, and no setting that could change without being assigned."""
 
-    def __init__(self, model: Any, others: Iterable[object] = ()) -> None:
+    def __init__(
+        self, model: Any, others: Iterable[object] = (), modules: Iterable[ModuleType] = ()
+    ) -> None:
         self.weights: list[Tensor] = model.weights
         self.is_ours = all(map(is_ours, self.weights))
         # The model holds this, so holding the model in turn would make a cycle.
@@ -53,16 +61,13 @@ class Snapshot:
         for part in (*itertools.islice(model.walk(), 1, None), *others):
             self.note(part)
 
-        # An assignment to a class or to `ops` changes what the parts do, too.
+        # An assignment to a class or to a module's function changes what the parts do, too.
         kinds = {kind for part in (model, *self.parts) for kind in type(part).__mro__[:-1]}
-        methods = [item for kind in kinds for item in vars(kind).items()]
-        self.is_ours &= all(is_our_method(*item) for item in (*methods, *vars(ops).items()))
-        self.scopes = [*map(vars, kinds), vars(ops)]
+        self.scopes = [*map(vars, kinds), *map(vars, (ops, *modules))]
+        self.is_ours &= all(is_our_code(*item) for scope in self.scopes for item in scope.items())
         self.scopes_before = [*map(dict, self.scopes)]
-        self.getters = [
-            operator.attrgetter("__class__", "__class__", *settings_of(part))
-            for part in (model, *self.parts)
-        ]
+        self.attributes: list[Any] = [*map(vars, self.parts)]
+        self.getters = [getter_of(settings_of(part)) for part in (model, *self.parts)]
         self.counts, self.values = self.counts_in(model), [*self.values_in(model)]
 
     def note(self, value: Any) -> None:
@@ -93,11 +98,12 @@ class Snapshot:
                 self.note(value)
 
     def counts_in(self, model: Any) -> list[int]:
-        return [len(vars(model)), *map(len, map(vars, self.parts))]
+        return [len(vars(model)), *map(len, self.attributes)]
 
     def values_in(self, model: Any) -> Iterable[Any]:
-        settings = map(operator.call, self.getters, (model, *self.parts))
-        return itertools.chain(*settings, *map(HOLDINGS, self.weights))
+        settings: Iterable[Any] = map(operator.call, self.getters, (vars(model), *self.attributes))
+        kinds = map(type, (model, *self.parts))
+        return itertools.chain(kinds, *settings, *map(HOLDINGS, self.weights))
 
     def is_current(self, model: Any) -> bool:
         """It is asked at every call, so its loops are all in C."""
@@ -107,14 +113,16 @@ class Snapshot:
                 and all(map(operator.is_, self.values_in(model), self.values))
                 and self.scopes == self.scopes_before
             )
-        except (AttributeError, ValueError):  # a setting is gone, or a class has a new array
+        except (KeyError, ValueError):  # a setting is gone, or a class has a new array
             return False
 
 
-def is_our_method(name: str, value: Any) -> bool:
+def is_our_code(name: str, value: Any) -> bool:
+    """True also for what is no code at all, such as a number or a type."""
     function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
     is_pythons = name.startswith("__") and name != "__call__"
-    return is_pythons or not callable(function) or is_ours(function)
+    is_type = isinstance(value, type) or get_origin(value) is not None
+    return is_pythons or is_type or not callable(function) or is_ours(function)
 
 
 def recording_for(step: Any, make: Callable[[], Any]) -> Any:
@@ -139,7 +147,9 @@ def snapshot_of(loop: Any) -> Snapshot:
     for w in weights:
         w.data  # noqa: B018  (which moves it to the backend in use)
     scorers = [term.function for term in loop.objective.terms]
-    return Snapshot(loop.model, [*scorers, *(w.regularizer for w in weights), loop.optimizer])
+    modules = {sys.modules[scorer.__module__] for scorer in scorers if is_ours(scorer)}
+    others = [*scorers, *(w.regularizer for w in weights), loop.optimizer]
+    return Snapshot(loop.model, others, modules)
 
 
 def note_updates(step: Any) -> None:

@@ -32,6 +32,7 @@ class KernelLayer(Layer):
     """A kernel, a bias and an activation: what dense, convolution and recurrent layers share."""
 
     casts_integers = True
+    fixed_by_build = ("units", "filters", "kernel_size", "use_bias", "reset_after")
     bias: Variable | None = None
 
     def __init__(

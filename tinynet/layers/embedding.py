@@ -16,6 +16,7 @@ class Embedding(Layer):
     """A learned vector for each id from 0 to `input_dim` - 1."""
 
     casts_integers = True
+    fixed_by_build = ("input_dim", "output_dim")
     checks_values = True  # a step cannot look at them, so the model shows it the doubtful ones
 
     def __init__(

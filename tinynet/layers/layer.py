@@ -39,6 +39,8 @@ class Layer:
 
     dtype = "float32"
     casts_integers = False  # true for a layer that computes in floats, whatever it is given
+    fixed_by_build: tuple[str, ...] = ()  # the settings that decide its weights' shapes
+    built = False
     build_shape: Any = None
     activity_regularizer: Any = None
     added_losses: Sequence[Tensor] = ()  # in its latest call as the outermost layer
@@ -77,13 +79,15 @@ class Layer:
         old = self.__dict__.get(name)
         if isinstance(old, Variable) and value is not old and self.holds_once(old):
             self.let_go(name, old, value)
+        if name in self.fixed_by_build and self.built and np.any(np.asarray(value) != old):
+            raise AttributeError(f"The {name} of layer {self.name!r} is fixed by its weights.")
         object.__setattr__(self, name, value)
 
     def holds_once(self, weight: Variable) -> bool:
         return sum(each is weight for each in self.held(Variable)) == 1
 
     def let_go(self, name: str, old: Variable, new: Any) -> None:
-        own = self.own_weights
+        own = vars(self).get("own_weights", [])
         if isinstance(new, Variable) and new in set(own) and old in set(own):
             if self.built:
                 new.serial = old.serial
@@ -333,12 +337,13 @@ def marking_built(build: Callable[..., None]) -> Any:
 
 def place_of_training(call: Callable[..., Any]) -> int:
     """Which of a `call` method's parameters is `training`; 0 if none is."""
-    function = getattr(call, "__func__", call)
-    if function not in PLACES_OF_TRAINING:
+    function = getattr(call, "__func__", None)
+    if function is None or (place := PLACES_OF_TRAINING.get(function)) is None:
         parameters = list(inspect.signature(call).parameters)
         place = parameters.index("training") if "training" in parameters else 0
-        PLACES_OF_TRAINING[function] = place
-    return PLACES_OF_TRAINING[function]
+        if function:  # else it is no method, but something that was assigned in its place
+            PLACES_OF_TRAINING[function] = place
+    return place
 
 
 def precision_for(layer: Layer, inputs: Any) -> np.dtype:

@@ -21,6 +21,7 @@ class BatchNormalization(Layer):
     batch while training, and otherwise, or when frozen, uses moving averages of what it found."""
 
     casts_integers = True
+    fixed_by_build = ("center", "scale")
     gamma: Variable | None = None
     beta: Variable | None = None
 

@@ -28,9 +28,8 @@ def as_rows(name: str, data: Any) -> Scaled:
     if data is None:
         raise ValueError(f"{name} is missing.")
     if is_tracked(data):
-        advice = "Call the model itself, as in model(x), which keeps the graph."
-        cuts.refuse_inside_grad(data, "predict, evaluate or fit", advice)
-        cuts.note_exit([data], "predict, evaluate or fit", advice)
+        cuts.refuse_inside_grad(data, "predict, evaluate or fit", cuts.CALL_THE_MODEL)
+        cuts.note_exit([data], "predict, evaluate or fit", cuts.CALL_THE_MODEL)
     if not isinstance(data, Sequence) and not hasattr(data, "shape") and hasattr(data, "__iter__"):
         raise ValueError(f"{name} must be an array, not a {type(data).__name__}.")
     values, divisor = (data.values, data.divisor) if isinstance(data, Scaled) else (data, 1)

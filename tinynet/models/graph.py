@@ -48,7 +48,12 @@ class Graph:
                 results = run_layers(layers, args[0], training)
             else:
                 results = layers[0](*args, **named)
-            values |= {(calls[-1], i): y for i, y in enumerate(nests.flatten(results))}
+            if len(results := nests.flatten(results)) != len(calls[-1].shapes):
+                raise ValueError(
+                    f"Layer {layers[-1].name!r} now gives {len(results)} outputs, but was wired "
+                    f"with {len(calls[-1].shapes)}. Build the model again."
+                )
+            values |= {(calls[-1], i): y for i, y in enumerate(results)}
         return fill(self.outputs)
 
     def _calls_behind_outputs(self) -> dict[Call, Layer]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tinynet import losses, nests, ops
 from tinynet import metrics as known_metrics
 from tinynet.autodiff import Tensor, as_tensor
+from tinynet.backend import setting
 from tinynet.layers.core import ONE_UNIT
 from tinynet.losses import Loss, LossFunction
 from tinynet.metrics import Metric
@@ -80,7 +81,10 @@ class Objective:
             total = add_scaled(total, part, term.factor)
         for penalty in penalties:
             total = add_scaled(total, penalty, 1.0)
-        rest = [per_example(function, y[i], outputs[i]) for _, function, i, _ in self.metrics]
+        for output in outputs:  # only a loss decides what kind of accuracy suits it
+            vars(output).setdefault("threshold", None)
+        with setting(recording=False):
+            rest = [per_example(function, y[i], outputs[i]) for _, function, i, _ in self.metrics]
         return [total, *(parts if len(parts) > 1 else ()), *rest]
 
     def logs(self, means: list[float]) -> dict[str, float]:

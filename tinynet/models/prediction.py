@@ -34,7 +34,7 @@ def predict(model: Any, x: Any, batch_size: int | None, verbose: int | str) -> A
             predict_rows(functools.partial(results.keep, rows), model, batches, rows)
             if progress.advance(1):
                 progress.show({})
-    cuts.note_exit(model.weights, "predict", "Call the model itself, as in model(x).")
+    cuts.note_prediction(model.weights)
     return results.arrays
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinynet.interrupts import uninterrupted
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 else:
@@ -17,7 +19,8 @@ BLUE, ORANGE, RED = "#1f77b4", "#e8820c", "#c0392b"
 
 
 def new_figure(width: float, height: float) -> Figure:
-    from matplotlib.figure import Figure
+    with uninterrupted():
+        from matplotlib.figure import Figure
 
     figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
     # A notebook shows it inline even if pyplot was never imported.

@@ -34,14 +34,18 @@ def describe(model: Network) -> Json:
     return spec | {"build_config": {"input_shape": None if is_wired else encode(shape)}}
 
 
-def rebuild(spec: Json) -> Model:
+def rebuild(spec: Json, is_built_later: bool = False) -> Model:
     model = decode(spec)
     if not isinstance(model, Model):
         raise ValueError(f"It describes a {type(model).__name__}, not a model.")
     build_config = spec.get("build_config") or {}
     shapes = [*build_config.get("shapes_dict", {}).values(), build_config.get("input_shape")]
     if shapes[0] and not model.graph:
-        model.infer(symbols_for(decode(shapes[0])))
+        try:
+            model.infer(symbols_for(decode(shapes[0])))
+        except TypeError:  # its `call` takes further arguments, which no file has
+            if not is_built_later:
+                raise
     return model
 
 

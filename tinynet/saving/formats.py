@@ -14,6 +14,7 @@ import numpy as np
 
 from tinynet import nests
 from tinynet.arguments import refuse_unsupported
+from tinynet.autodiff import Tensor
 from tinynet.files import atomic
 from tinynet.layers.layer import Layer, symbols_for
 from tinynet.layers.symbolic import Symbol, trial_training
@@ -97,7 +98,21 @@ def refuse_to_save(model: Model, filepath: Where, overwrite: bool, weights_only:
     if not model.built:
         raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
     refuse_hooks(model, f"{SAVING_HOOKS} {LOADING_HOOKS}")
+    refuse_replaced_weights(model)
     refuse_broken(model, filepath)
+
+
+def refuse_replaced_weights(model: Model) -> None:
+    """A layer notices an assignment to its attribute, but not one to an entry of its list."""
+    for layer in model.walk():
+        held: list[Any] = [*layer.held(Tensor), *layer.held(np.ndarray)]
+        others = {x.shape for x in held if not isinstance(x, Variable)}
+        for weight in set(layer.own_weights) - set(layer.held(Variable)):
+            if weight.shape in others:
+                raise ValueError(
+                    f"Layer {layer.name!r} holds other values in place of its weight "
+                    f"{weight.name!r}, so the file would differ from the model. Use assign."
+                )
 
 
 def refuse_hooks(model: Model, hooks: str) -> None:
@@ -170,7 +185,7 @@ def load_model(
         if extras and extras["format"] > FORMAT:
             raise ValueError(f"A newer tinynet wrote it, in format {extras['format']}. Upgrade.")
         with limited_to(sum(array.size for array in content.arrays.values())):
-            model = architecture.rebuild(config)
+            model = architecture.rebuild(config, is_built_later="build_shapes" in (extras or {}))
             build_the_rest(model, content, extras)
         if not extras:
             refuse_hooks(model, LOADING_HOOKS)
@@ -188,8 +203,10 @@ def build_the_rest(model: Model, content: Hdf5, extras: Json) -> None:
     """Layers that a prediction never calls, such as a head that is used only while training."""
     if extras and "build_shapes" in extras:
         for layer, shapes in zip(model.walk(), extras["build_shapes"]):
-            if shapes and not layer.built:
-                layer.infer(symbols_for(shapes))
+            if isinstance(shapes, list | dict) and shapes and not layer.built:
+                layer.build_for(symbols_for(shapes))
+            elif shapes and not layer.built:  # a user called `build` with something else
+                layer.build(shapes)
     elif not model.graph and model.build_shape and has_weights_for_unbuilt(model, content):
         before = trial_training.set(True)
         try:

@@ -51,8 +51,8 @@ class Pool:
         return buffer
 
     def owns(self, buffer: np.ndarray) -> bool:
-        loans = (ref for ref in weakref.getweakrefs(buffer) if isinstance(ref, Loan))
-        return any(id(loan.room) in self.loans for loan in loans)
+        loans = [ref for ref in weakref.getweakrefs(buffer) if isinstance(ref, Loan)]
+        return bool(loans) and id(loans[0].room) in self.loans
 
 
 _shared = Pool(limit=192 << 20)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tinynet import backend, nests
 from tinynet.autodiff import Shape, wrap
+from tinynet.interrupts import uninterrupted
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.replay import Snapshot
 
@@ -45,7 +46,8 @@ class Recording:
             return NotImplemented
         try:
             if self.recorder is None:
-                from tinynet.kernels.cpu.replay import Recorder  # which loads Numba
+                with uninterrupted():
+                    from tinynet.kernels.cpu.replay import Recorder  # which loads Numba
 
                 self.recorder, self.input = Recorder(), empty(self.shape)
             fill(self.input)

@@ -10,7 +10,8 @@ import numpy as np
 
 from tinynet import backend, nests
 from tinynet.autodiff import Tensor, wrap
-from tinynet.cuts import serials
+from tinynet.backend import mode
+from tinynet.cuts import note_prediction, serials
 from tinynet.gradcheck import tensors_behind
 from tinynet.kernels.cpu.recording import Recording, recording_of
 
@@ -32,6 +33,7 @@ def predict(model: Any, x: Any, batch_size: Any, verbose: Any) -> Any:
     recording = is_one_batch and verbose in ("auto", 0, 1, 2) and ready_for(model, x)
     if not recording or recording.outputs is None:
         return NotImplemented
+    note_prediction(recording.snapshot.weights)
     copy_all = functools.partial(nests.apply, lambda y: y.data.copy())
     return recording.run(model, lambda room: np.copyto(room, x, "unsafe"), copy_all)
 
@@ -87,11 +89,13 @@ def call_on_one(model: Any, x: np.ndarray, training: bool | None) -> Any:
     if not recording or recording.has_effects or isinstance(model.output, list | tuple | dict):
         return NotImplemented
     x, weights, model.added_losses = x.astype(np.float32), recording.snapshot.weights, ()
-    is_tracked = backend.mode.recording and any(map(IS_TRACKED, weights))
-    rerun = Rerun(model, x, weights) if is_tracked else None
+    is_trainable = any(map(IS_TRACKED, weights))
+    rerun = Rerun(model, x, weights) if is_trainable and mode.recording else None
 
     def copy_of(y: Tensor, name: str = "") -> Tensor:
-        return Deferred(y.data.copy(), rerun, name) if rerun else wrap(y.data.copy())
+        copy = Deferred(y.data.copy(), rerun, name) if rerun else wrap(y.data.copy())
+        copy.cuts_behind = (mode.cut,) if mode.cut and is_trainable and not rerun else ()
+        return copy
 
     def with_logits(y: Tensor) -> Tensor:
         copy = copy_of(y)
