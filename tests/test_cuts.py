@@ -119,6 +119,20 @@ def test_a_way_out_that_looks_harmless(leave, cause):
         model.fit(np.ones((4, 3)), np.ones(4), verbose=0)
 
 
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: tn.Tensor(x, True) * 2, "tn.Tensor"),
+        (lambda x: tn.Variable(x) * 2, "tn.Tensor"),
+        (lambda x: tn.metrics.Mean()(x * x), "a metric"),
+        (lambda x: [w := tn.Variable(0.0), w.assign(x)][0], "assign"),
+    ],
+)
+def test_a_copy_inside_grad(f, cause):
+    with lost(cause):
+        tn.grad(f)(1.0)
+
+
 def test_gradients_inside_a_model_that_records_nothing(model):
     class Slope(tn.Model):
         def call(self, x):
@@ -166,6 +180,8 @@ def test_a_hessian_vector_product():
     (x**3).sum().backward()
     with lost(r"backward\(\)"):
         tn.gradients(x.grad @ v + x.sum(), [x])
+    with lost(r"backward\(\)"):
+        tn.gradients(np.einsum("i,i", x.grad, v) + x.sum(), [x])
     (product,) = tn.gradients(tn.gradients((x**3).sum(), [x], record=True)[0] @ v, [x])
     assert product.numpy().tolist() == [6, -12]
 

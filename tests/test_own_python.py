@@ -74,7 +74,7 @@ def test_a_loss_and_a_layer_that_keep_count(backend, x):
             self.rows.assign(0)
 
         def call(self, x):
-            self.rows.assign_add(len(x))
+            self.rows.data += len(x)
             total.update_state(x)
             return x
 
@@ -192,6 +192,19 @@ def test_a_change_by_a_batch_callback(change, kernel_backend, x):
     with tn.use_backend("numpy"):
         assert_agree(found, train(change))
         assert not np.allclose(found, train(lambda *_: None), atol=1e-4)
+
+
+def test_a_callback_that_compiles_again(backend, x):
+    def recompile(model):
+        model.compile(tn.optimizers.SGD(0.05), "mae")
+
+    model, in_two_parts = network(), network()
+    hook = tn.callbacks.LambdaCallback(on_epoch_end=lambda *_: recompile(model))
+    model.fit(x, x[:, 0], epochs=2, verbose=0, callbacks=[hook])
+    for _ in range(2):
+        in_two_parts.fit(x, x[:, 0], verbose=0)
+        recompile(in_two_parts)
+    assert_same_bits(model.get_weights(), in_two_parts.get_weights())
 
 
 def test_a_weight_stays_put_from_the_step_at_which_it_is_frozen(backend, x):

@@ -52,7 +52,7 @@ class Tensor:
     was_constant = False  # it was not tracked when an op last used it
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        if not requires_grad and mode.recording and holds_tracked(data):
+        if (mode.arguments or not requires_grad) and mode.recording and holds_tracked(data):
             if not isinstance(data, Tensor):
                 raise TypeError("tn.Tensor would drop these tensors' gradients. Use tn.ops.stack.")
             cuts.note_exit([data], "tn.Tensor", "Use the tensor itself, or call its .detach().")

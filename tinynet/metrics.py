@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import losses, targets, trials
+from tinynet import cuts, losses, targets, trials
 from tinynet.arguments import Configurable, look_up, refuse_unsupported, snake_case
-from tinynet.autodiff import Tensor, as_tensor, no_grad
+from tinynet.autodiff import Tensor, as_tensor, is_tracked, no_grad
+from tinynet.backend import mode
 from tinynet.losses import (
     binary_crossentropy,
     categorical_crossentropy,
@@ -54,11 +55,13 @@ def accuracy(y_true: Any, y_pred: Any) -> Tensor:
 
 
 def changing_state(method: Callable[..., Any]) -> Any:
-    """So that a trial run of a model leaves a metric as it was."""
+    """A trial run of a model leaves a metric as it was, and no gradient passes through one."""
 
     @functools.wraps(method)
     def remember_and_run(self: "Metric", *args: Any, **named: Any) -> Any:
         trials.remember(self)
+        if mode.arguments and mode.recording:
+            cuts.note_exit(filter(is_tracked, args), "a metric", "Use a loss in its place.")
         return method(self, *args, **named)
 
     return remember_and_run

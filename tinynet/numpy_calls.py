@@ -14,7 +14,7 @@ import numpy as np
 
 from tinynet import nests
 from tinynet.backend import mode
-from tinynet.cuts import package_of
+from tinynet.cuts import UNRECORDED, package_of
 
 if TYPE_CHECKING:
     from tinynet.autodiff import Tensor
@@ -58,6 +58,12 @@ def call(function: Function, args: tuple[Any, ...], named: dict[str, Any]) -> An
         raise TypeError(f"np.{owner}.at cannot change a tensor. Use its assign method.")
     args, named = nests.apply(lambda x: x.numpy() if is_tensor(x) else x, (args, named))
     result = function(*args, **named)
+    unrecorded = [x for x in tensors if any(cut.advice == UNRECORDED for cut in x.cuts_behind)]
+    is_floats = isinstance(result, np.ndarray | np.generic) and result.dtype.kind == "f"
+    if is_wanted and unrecorded and is_floats and owner not in NO_SLOPE and "out" not in named:
+        y = type(unrecorded[0])(result)  # it may yet go into a gradient penalty
+        y.cuts_behind = unrecorded[0].cuts_behind
+        return y
     return (
         result.copy() if isinstance(result, np.ndarray) and not result.flags.writeable else result
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tinynet import initializers, ops, regularizers, trials
+from tinynet import initializers, ops, regularizers
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor, axes_of
 from tinynet.layers.layer import Layer
@@ -91,8 +91,5 @@ class BatchNormalization(Layer):
             return standardize(x, self.gamma, self.beta, *averages, self.epsilon, activation)
         moments = room_for_moments(x.shape[-1])
         y = batch_norm(x, self.gamma, self.beta, self.epsilon, activation, moments)
-        arrays = [average.data for average in averages]
-        for average in averages:
-            trials.remember(average)
-        update_moving_averages(arrays, moments, self.momentum)
+        update_moving_averages([average.data for average in averages], moments, self.momentum)
         return y

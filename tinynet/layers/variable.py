@@ -4,11 +4,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
-from tinynet import initializers
-from tinynet.autodiff import AMBIGUOUS_UPDATE, Tensor, as_tensor, is_tracked
-from tinynet.backend import mode
+from tinynet import initializers, trials
+from tinynet.autodiff import AMBIGUOUS_UPDATE, Tensor, as_tensor, cast, holds_tracked, is_tracked
+from tinynet.backend import Array, mode
 from tinynet.cuts import serials
 
 # From the enclosing layer: its `training`, for the layers that it calls without passing that on,
@@ -36,14 +34,21 @@ class Variable(Tensor):
             if shape is None:
                 raise ValueError("A Variable that is made by an initializer needs a shape.")
             initializer = initializers.get(initializer)(tuple(shape), dtype=dtype or "float32")
-        values = as_tensor(initializer).numpy() if isinstance(initializer, Tensor) else initializer
-        super().__init__(values if dtype is None else np.asarray(values, dtype), trainable)
+        values = initializer if dtype is None else cast(initializer, dtype)
+        super().__init__(as_tensor(values) if holds_tracked(values) else values, trainable)
         if shape is not None and tuple(shape) != self.shape:
             raise ValueError(f"The values have shape {self.shape}, not {tuple(shape)}.")
         self.name = self.path = name or "variable"
         self.regularizer = regularizer
         self.is_parameter = bool(trainable)  # false for a statistic, which unfreezing leaves alone
         self.serial = next(serials)
+
+    @Tensor.data.getter  # type: ignore[attr-defined]
+    def data(self) -> Array:
+        array = super().data
+        if not self.is_parameter:  # whoever asks for a statistic's array may well write to it
+            trials.remember(self)
+        return array
 
     @property
     def trainable(self) -> bool:

@@ -29,6 +29,7 @@ class Loop:
     ) -> None:
         self.model, self.batches, self.objective = model, batches, objective
         self.optimizer, self.training = optimizer, optimizer is not None
+        self.compiled_with = model.compiled_with
         self.title = ""  # of the present pass
         self.stride = 1  # how many steps were last taken in one go
         # These stay on the device, so that a step never waits for the host.
@@ -76,9 +77,7 @@ class Loop:
         while rows_done < self.batches.rows and (stride := progress.stride(self.stride)):
             self.stride = stride
             if not rows_done or progress.has_callbacks:
-                self.unchanged.clear()
-                if self.optimizer:
-                    self.optimizer.build(weights_to_train(self.model))
+                self.follow_callbacks()
             size, times = self.batches.next_run(stride)
             with stepping(self.model, self.batches, self.training):
                 repeat(Step(self, size), times)
@@ -86,6 +85,21 @@ class Loop:
             if progress.advance(times):
                 progress.show(self.means(rows_done, draws_before))
         return self.means(rows_done, draws_before)
+
+    def follow_callbacks(self) -> None:
+        """They may have changed anything, and even have compiled the model again."""
+        self.unchanged.clear()
+        if self.model.compiled_with is not self.compiled_with:
+            self.compiled_with, before = self.model.compiled_with, self.objective
+            self.objective, self.replays = Objective(before.outputs, **self.compiled_with), {}
+            if self.objective.names != before.names:
+                raise ValueError("A callback compiled other metrics. Do that between calls of fit.")
+            data = self.batches.sources
+            checks.check_targets(self.model, self.model.outputs_for(data.x), data, self.objective)
+        if self.optimizer:
+            if self.optimizer is not self.model.optimizer:
+                self.optimizer, self.replays = self.model.optimizer, {}
+            self.model.optimizer.build(weights_to_train(self.model))
 
     def means(self, rows: int, draws_before: dict[Any, int]) -> Logs:
         if self.optimizer and (halted := int(self.halted)):
