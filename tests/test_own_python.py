@@ -94,6 +94,14 @@ def test_finding_shapes_neither_draws_nor_moves_statistics(backend):
     assert (drop.keys.count, norm.moving_variance.numpy().tolist()) == (0, [1, 1, 1])
 
 
+def test_finding_shapes_leaves_the_added_losses(x):
+    model = tn.Sequential([layers.Dense(2, activity_regularizer="l2", bias_initializer="ones")])
+    model(x)
+    (before,) = model.losses
+    model.compute_output_shape((None, 8))
+    assert [id(loss) for loss in model.losses] == [id(before)]
+
+
 def network():
     tn.utils.set_random_seed(0)
     hidden = [layers.Dense(16), layers.BatchNormalization(), layers.ReLU(), layers.Dropout(0.2)]

@@ -16,7 +16,7 @@ from tinynet.autodiff import Tensor, as_tensor, cast
 from tinynet.backend import mode, setting
 from tinynet.cuts import LostGradient
 from tinynet.layers.symbolic import Call, Symbol, overseer, wire
-from tinynet.layers.variable import Variable, enclosing, in_keras_order
+from tinynet.layers.variable import Variable, enclosed_by, enclosing, in_keras_order
 from tinynet.seeds import KeyStream
 
 T = TypeVar("T")
@@ -324,12 +324,9 @@ def marking_built(build: Callable[..., None]) -> Any:
 
     @functools.wraps(build)
     def build_and_mark(self: Layer, input_shape: Any = None) -> None:
-        before = enclosing.set((None, None))
-        try:  # it may run inside another layer's call, or a trial of it, and is no part of either
-            with setting(undo=None):
-                build(self, input_shape)
-        finally:
-            enclosing.reset(before)
+        # It may run inside another layer's call, or a trial of it, and is no part of either.
+        with enclosed_by(None), setting(undo=None):
+            build(self, input_shape)
         self.built, self.build_shape = True, input_shape
 
     return build_and_mark

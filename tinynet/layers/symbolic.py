@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend, cuts, nests, ops
+from tinynet.layers.variable import enclosed_by
 from tinynet.trials import leaving_no_trace
 
 # Lengths to try in place of an unknown one. Long ones are for windows that need them.
@@ -125,6 +126,7 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
             backend.setting(recording=False, cut=cuts.NOT_TRAINING, kernels=False, watcher=None),
             backend.setting(precision=np.dtype(np.float32)),
             leaving_no_trace(),
+            enclosed_by([]),  # so that what it adds to the loss goes nowhere
             np.errstate(all="ignore"),
         ):
             options = nests.apply(blank, named) | {"training": trial_training.get()}

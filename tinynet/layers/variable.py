@@ -1,6 +1,7 @@
 """A layer's named weight."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +13,16 @@ from tinynet.cuts import serials
 # From the enclosing layer: its `training`, for the layers that it calls without passing that on,
 # and the list in which the outermost layer gathers what they add to the loss.
 enclosing: ContextVar[Any] = ContextVar("enclosing", default=(None, None))
+
+
+@contextmanager
+def enclosed_by(added_losses: list[Tensor] | None) -> Iterator[None]:
+    """Apart from any layer that is running: as if in a call of its own or, given None, in none."""
+    before = enclosing.set((None, added_losses))
+    try:
+        yield
+    finally:
+        enclosing.reset(before)
 
 
 class Variable(Tensor):
@@ -77,11 +88,8 @@ class Variable(Tensor):
 
     def penalty(self) -> Tensor:
         """What its regularizer adds to the loss."""
-        before = enclosing.set((None, []))  # a formula too, like a layer's `call`
-        try:
+        with enclosed_by([]):  # a formula too, like a layer's `call`
             return as_tensor(self.regularizer(self))
-        finally:
-            enclosing.reset(before)
 
 
 def in_keras_order(weights: list[Variable]) -> list[Variable]:
