@@ -113,6 +113,8 @@ class Mutator:
             return result
         written = [(k, x) for k, x, old in arrays if x.tobytes() != old.tobytes()]
         values = [getattr(x, "_data", x) for x in nests.flatten(result) if x is not None]
+        if name == "predict_rows":  # it hands its rows to a `Results`
+            values = [x[args[-1]] for x in nests.flatten(args[0].func.__self__.arrays)]
         for part, x in [*written, *(("value", x) for x in values)]:
             if (change := self.change(("routine", name, part), x)) is not None:
                 x += change

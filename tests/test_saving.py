@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -339,6 +340,20 @@ def test_bad_files_are_refused_under_a_cap(tmp_path):
     wrong = {n: x for n, x in outcomes.items() if BAD_FILES[n][1] not in str(x).split(". ", 1)[-1]}
     assert wrong == {}
     assert not (tmp_path / "ran").exists()
+
+
+@posix_only
+def test_damage_to_the_names_in_a_large_group(tmp_path):
+    (tmp_path / "files").mkdir()
+    dense = [layers.Dense(1) for _ in range(12)]
+    tn.Sequential([tn.Input((1,)), *dense]).save(tmp_path / "good.h5")
+    content = (tmp_path / "good.h5").read_bytes()
+    blocks = [found.start() for found in re.finditer(b"FHDB", content)]  # which hold the names
+    for at in blocks:
+        (tmp_path / f"files/{at}.h5").write_bytes(content[: at + 30] + b"?" + content[at + 31 :])
+    outcomes = load_all_under_a_cap(tmp_path)
+    assert blocks
+    assert all("damaged" in outcome for outcome in outcomes.values())
 
 
 def damaged(content, rng):

@@ -128,7 +128,7 @@ def read_hdf5(source: bytes) -> Hdf5:
         while waiting:
             prefix, group = waiting.pop()
             groups[prefix] = group
-            for key in group:
+            for key in members_of(group):
                 name = prefix + key
                 if not isinstance(group.get(key, getlink=True), h5py.HardLink):
                     raise ValueError(f"{name!r} is a link, and tinynet follows none.")
@@ -162,6 +162,13 @@ def read_hdf5(source: bytes) -> Hdf5:
             refuse_broken_heaps(source)
         content.attributes = {name: as_text(found[key]) for name, found, key in attributes}
     return content
+
+
+def members_of(group: Any) -> list[str]:
+    """To sort them, the HDF5 library builds a table, and crashes if damage cuts that short."""
+    names: list[bytes] = []
+    group.id.links.iterate(names.append, order=imported_h5py().h5.ITER_NATIVE)
+    return sorted(name.decode() for name in names)
 
 
 def refuse_broken_heaps(source: bytes) -> None:
