@@ -290,7 +290,7 @@ def as_tensors(values: Inputs) -> Inputs:
 
 
 def holds_tracked(nest: Any) -> bool:
-    return any(isinstance(x, Tensor) and x.requires_grad for x in nests.flatten(nest))
+    return any(map(is_tracked, nests.flatten(nest)))
 
 
 def noted(value: Any) -> Any:

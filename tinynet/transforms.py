@@ -95,10 +95,4 @@ def as_argument(value: Any) -> Tensor:
 
 
 def leaves(output: Tensor) -> set[Tensor]:
-    seen, unvisited = {output}, [output]
-    while unvisited:
-        if node := unvisited.pop().node:
-            new = {x for x in node.inputs if x is not None and x.requires_grad} - seen
-            seen |= new
-            unvisited += new
-    return {x for x in seen if x.node is None and x.requires_grad}
+    return {x for x in cuts.behind([output]) if x.requires_grad and not cuts.inputs_of(x)}

@@ -1,6 +1,5 @@
 """Callbacks that write files. Both find out before training whether they can."""
 
-import functools
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -95,14 +94,13 @@ class BackupAndRestore(Resumer):
         from tinynet.saving import backup
 
         files.prepare(self.path)
-        identify = functools.partial(backup.identity, self.model, initial_epoch, run, others)
-        identity = identify(self.model.weights_by_layer())
+        identity = backup.identity(self.model, initial_epoch, run, others)
         step = self.model.optimizer.iterations
         self._others, self._header = others, {"identity": identity, "first_step": step}
         if not self.path.exists():
             return initial_epoch
         saved = backup.read(self.path)
-        differences = backup.differences(saved, identify(backup.holdings_in(saved, self.model)))
+        differences = backup.differences(saved, identity, self.model)
         # The steps are beyond the backup's when the interrupted model itself is fitted again.
         if step != saved["first_step"] and step < saved["state"]["iterations"]:
             differences.append("steps taken before this call of fit")

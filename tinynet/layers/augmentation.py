@@ -37,8 +37,6 @@ class Rescaling(Layer):
 
 def plain(numbers: Any) -> Any:
     """A float, or a tuple of them."""
-    if isinstance(numbers, float):
-        return float(numbers)
     if np.ndim(numbers) > 1:
         raise ValueError(f"Expected a number or a list of numbers, not {numbers!r}.")
     return tuple(map(float, numbers)) if np.ndim(numbers) else float(numbers)

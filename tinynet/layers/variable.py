@@ -77,9 +77,8 @@ class Variable(Tensor):
 
     def in_place(self, op: Callable[..., Tensor], other: Any) -> Tensor:
         if self.is_parameter:
-            if (
-                enclosing.get()[1] is not None
-            ):  # as in Keras, `y = self.bias; y += ...` is a formula
+            # As in Keras, `y = self.bias; y += ...` in a layer's `call` is a formula.
+            if enclosing.get()[1] is not None:
                 return op(self, other)
             if mode.recording and is_tracked(other):
                 raise ValueError(AMBIGUOUS_UPDATE)

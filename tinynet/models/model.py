@@ -97,7 +97,7 @@ class Model(Network):
         data, held_out = checks.hold_out(self, data, validation_data, validation_split)
         if held_out and class_weight is not None and validation_data is None:
             held_out = held_out._replace(weights={})  # class weights are for training alone
-        weights_to_train(self)
+        weights_to_train(self)  # fails now if there are none, before any callback has run
         training = Loop(self, Batches(data, batch_size), objective, self.optimizer)
         validation_batch_size = validation_batch_size or batch_size
         validation = held_out and Loop(self, Batches(held_out, validation_batch_size), objective)

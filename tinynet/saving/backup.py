@@ -4,6 +4,7 @@ import json
 import operator
 import random
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,13 @@ VOLATILE = ("name", "iterations", "learning_rate", "build_shape", "stop_training
 
 
 def identity(
-    model: Any, initial_epoch: int, run: Any, callbacks: list[Callback], holdings: layout.Holdings
+    model: Any, initial_epoch: int, run: Any, callbacks: list[Callback]
 ) -> dict[str, Json]:
     """What must be the same for one run to take up another. Seeds that nobody chose need not."""
     data, held_out, batch_size, shuffle = run
     found = {
-        "layers": [[settings(x), [w.shape for w in holdings[x]]] for x in model.walk()],
+        **layers_and_weights(model, model.weights_by_layer()),
         "wiring": model.graph and [[x.shape for x in c.inputs()] for c in model.graph.calls],
-        "trainable weights": [weight.trainable for weight in layout.flat(holdings)],
         "optimizer": settings([model.optimizer, model.optimizer.first_settings]),
         "loss or metrics": settings(model.compiled_with),
         "training data": nests.apply(checksum, data),
@@ -47,13 +47,23 @@ def identity(
     return json.loads(json.dumps(encode(found)))
 
 
+def layers_and_weights(model: Any, holdings: layout.Holdings) -> dict[str, Json]:
+    return {
+        "layers": [[settings(x), [w.shape for w in holdings[x]]] for x in model.walk()],
+        "trainable weights": [weight.trainable for weight in layout.flat(holdings)],
+    }
+
+
 def holdings_in(saved: dict[str, Any], model: Any) -> layout.Holdings:
     """The weights that a backup has values for."""
     return model.weights_by_layer() if saved["version"] else layout.without_loose(model)
 
 
-def differences(saved: dict[str, Any], identity: dict[str, Json]) -> list[str]:
-    is_same = operator.eq if saved["version"] else is_same_in_shared_settings
+def differences(saved: dict[str, Any], identity: dict[str, Json], model: Any) -> list[str]:
+    is_same: Callable[[Json, Json], bool] = operator.eq
+    if not saved["version"]:
+        is_same = is_same_in_shared_settings
+        identity = identity | encode(layers_and_weights(model, layout.without_loose(model)))
     return [key for key in identity if not is_same(identity[key], saved["identity"].get(key))]
 
 
@@ -128,11 +138,8 @@ def read(path: Where) -> dict[str, Any]:
 
 
 def restore(model: Any, callbacks: list[Callback], saved: dict[str, Any]) -> None:
-    state, weights, optimizer = (
-        saved["state"],
-        layout.flat(holdings_in(saved, model)),
-        model.optimizer,
-    )
+    state, optimizer = saved["state"], model.optimizer
+    weights = layout.flat(holdings_in(saved, model))
     for weight, values in zip(weights, state["weights"], strict=True):
         weight.assign(values)
     layout.restore_counters(model, state["counters"], weights)

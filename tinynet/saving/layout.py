@@ -20,7 +20,7 @@ Holdings = dict[Layer, list[Variable]]
 
 def loose_in(model: Layer) -> set[Variable]:
     """The weights that are only held in attributes."""
-    return {*model.weights} - {w for layer in model.walk() for w in layer.own_weights}
+    return {*model.weights} - {*flat(without_loose(model))}
 
 
 def without_loose(model: Layer) -> Holdings:
