@@ -46,7 +46,7 @@ def test_every_spelling_loads(separator, suffix, pack, tmp_path):
     [
         b"",
         b"<html>Not found</html>",
-        gzip.compress(idx_bytes(IMAGES))[:-12],
+        gzip.compress(idx_bytes(IMAGES), mtime=0)[:-12],
         idx_bytes(IMAGES) + b"x",
         b"\0\0\x08\x03" + struct.pack(">3I", 2**31, 2**31, 28) + bytes(50),
     ],
