@@ -200,3 +200,14 @@ with multiprocessing.get_context("fork").Pool(3, maxtasksperchild=1) as pool:
     print(len(set(pool.map(first_weight, range(3), chunksize=1))))
 """
     assert int(python("-c", script).stdout) == different
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [ops.cast, ops.convert_to_tensor, lambda x, dtype: tn.Variable(x, None, dtype, False)],
+)
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_a_type_that_is_asked_for_inside_a_model_is_not_reached_through_float32(convert, dtype):
+    values = []
+    Noting(lambda x: values.append(convert(np.array([2.0**24 + 1]), dtype).item()) or x)([[1.0]])
+    assert values == [2**24 + 1]

@@ -280,6 +280,12 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
     return x
 
 
+def unrounded(value: Any) -> Tensor:
+    """On its way to a type that was asked for, a value must not pass through the model's."""
+    with setting(precision=None):
+        return as_tensor(value)
+
+
 def as_tensors(values: Inputs) -> Inputs:
     like, tensors = None, []
     for x in values:
@@ -366,7 +372,7 @@ class Op:
         inputs, settings = args[: self.arity], args[self.arity :]
         for x in inputs:
             if not isinstance(x, Tensor) and x is not None:
-                inputs = as_tensors(inputs)
+                inputs = (unrounded(x),) if self is cast else as_tensors(inputs)
                 break
 
         kernel = backend.kernels.get(self.name) if self.is_builtin and mode.kernels else None

@@ -16,6 +16,7 @@ from tinynet.autodiff import (
     cast,
     join,
     selection,
+    unrounded,
     wrap,
 )
 
@@ -42,7 +43,7 @@ def shape(x: Any) -> Shape:
 
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
     refuse_unsupported("convert_to_tensor", sparse=sparse, ragged=ragged)
-    x = as_tensor(x)
+    x = as_tensor(x) if dtype is None else unrounded(x)
     return x if dtype is None or x.dtype == dtype else cast(x, dtype)
 
 
