@@ -10,7 +10,7 @@ from PIL import Image
 
 import tinynet as tn
 from tinynet import layers, plots
-from tinynet.reports import Report
+from tinynet.study.reports import Report
 
 NAMES = [r"$\bad{$", "_b", "c"]  # matplotlib would refuse the first as a formula
 ROWS = np.float32([[0.8, 0.1, 0.1], [0.6, 0.3, 0.1], [0.05, 0.94, 0.01], [0.1, 0.2, 0.7]])

@@ -4,10 +4,10 @@ import csv
 
 import numpy as np
 import pytest
+from tinynet.reports import Report, classification_report
 
 import tinynet as tn
 from tinynet import layers
-from tinynet.reports import Report, classification_report
 
 
 @pytest.mark.parametrize(("units", "activation"), [(5, "softmax"), (5, None), (1, "sigmoid")])

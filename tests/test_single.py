@@ -12,8 +12,8 @@ from helpers import assert_agree, assert_same_bits
 
 import tinynet as tn
 from tinynet import layers
-from tinynet.gradcheck import tensors_behind
 from tinynet.models.graph import Graph
+from tinynet.study.gradcheck import tensors_behind
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,9 @@ import pytest
 from helpers import assert_agree, assert_same_bits
 
 import tinynet as tn
-from tinynet import cases, layers, ops
+from tinynet import layers, ops
 from tinynet.cli import main
+from tinynet.study import cases
 
 LAYER_CASES = cases.collect("LAYER_CASES")
 

@@ -19,14 +19,12 @@ with uninterrupted():
         plots,
         preprocessing,
         regularizers,
-        reports,
         saving,
         study,
         utils,
     )
     from tinynet.autodiff import Tensor, no_grad
     from tinynet.backend import get_backend, set_backend, use_backend
-    from tinynet.gradcheck import gradcheck
     from tinynet.layers import Input, Layer
     from tinynet.layers.variable import Variable
     from tinynet.losses import Loss
@@ -35,7 +33,8 @@ with uninterrupted():
     from tinynet.ops import numpy_names as _
     from tinynet.optimizers import Optimizer
     from tinynet.regularizers import Regularizer
-    from tinynet.study import detect_anomaly, draw_graph, explain
+    from tinynet.study import detect_anomaly, draw_graph, explain, reports
+    from tinynet.study.gradcheck import gradcheck
     from tinynet.transforms import grad, gradients
     from tinynet.user_ops import op
 

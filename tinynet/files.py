@@ -1,4 +1,4 @@
-"""Writing a file so that a kill or a full disk leaves the earlier one whole."""
+"""Files' names, and writing so that a kill or a full disk leaves the earlier file whole."""
 
 import os
 import secrets
@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+Where = str | os.PathLike[str]
+
+SUFFIXES = {False: (".keras", ".h5", ".hdf5"), True: (".weights.h5",)}  # by "weights only"
 DRAFTS = ".unfinished-" + "[0-9a-f]" * 12 + "*"  # what a write that was killed leaves
 
 
 @contextmanager
-def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic(path: Where) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` if the block succeeds."""
     target = Path(path).resolve()  # through a link, as a plain write would go
     draft = target.with_name(f".unfinished-{secrets.token_hex(6)}{target.suffix}")
@@ -31,7 +34,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.unlink()
 
 
-def prepare(path: str | os.PathLike[str]) -> None:
+def prepare(path: Where) -> None:
     """Make the file's folder, and fail now if the file could not be written later."""
     target = Path(path).resolve()
     try:
@@ -48,5 +51,12 @@ def refuse_unwritable(target: Path) -> None:
         raise PermissionError("it is read-only, or not a plain file")
 
 
-def cannot_write(path: str | os.PathLike[str], error: OSError) -> OSError:
+def cannot_write(path: Where, error: OSError) -> OSError:
     return type(error)(f"Cannot write {path}: {error.strerror or error}.")
+
+
+def refuse_suffix(filepath: Where, weights_only: bool) -> None:
+    if not os.fspath(filepath).endswith(SUFFIXES[weights_only]):
+        what = "weights alone" if weights_only else "a whole model"
+        endings = " or ".join(SUFFIXES[weights_only])
+        raise ValueError(f"The name of a file for {what} must end in {endings}: {filepath}")

@@ -1,14 +1,14 @@
 """The odd shapes that kernels get wrong: each module has `KERNEL_CASES`, by op name.
 
-The cases for gradient checks are in `tinynet.cases`, where `tinynet gradcheck` finds them too.
+Those for gradient checks are in `tinynet.study.cases`, where `tinynet gradcheck` finds them too.
 """
 
-from tinynet import cases
-from tinynet.cases import KEY, Case, positive, sparse
+from tinynet.study import cases
+from tinynet.study.cases import KEY, Case, positive, sparse
 
 
 def collect(table):
-    return cases.collect(table, "cases" if table == "KERNEL_CASES" else "tinynet.cases")
+    return cases.collect(table, "cases" if table == "KERNEL_CASES" else "tinynet.study.cases")
 
 
 def flatten(table):

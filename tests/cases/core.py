@@ -1,10 +1,10 @@
 from functools import partial
 
 from tinynet import ops
-from tinynet.cases import KEY, Case, positive
-from tinynet.cases.core import ODD, conv, dense, labelled
 from tinynet.ops import Window
 from tinynet.ops.loss import hits
+from tinynet.study.cases import KEY, Case, positive
+from tinynet.study.cases.core import ODD, conv, dense, labelled
 
 WINDOWS = [
     ((3, 9, 11, 5), Window.of(2, 3)),

@@ -2,8 +2,8 @@ from functools import partial
 
 import numpy as np
 
-from tinynet.cases import Case
 from tinynet.ops import loss
+from tinynet.study.cases import Case
 
 SHAPES = [(1, 1), (2001, 1), (33, 21), (3, 5, 2500)]
 

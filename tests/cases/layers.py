@@ -3,13 +3,13 @@ from functools import partial
 import numpy as np
 
 from tinynet import activations, ops
-from tinynet.cases import Case, positive
-from tinynet.cases.further import deconv, lookup, moved, norm, rnn
 from tinynet.ops import warp
 from tinynet.ops.averaging import spatial_max, spatial_mean
 from tinynet.ops.image import rescale, upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.recurrent import gru_step, lstm_step, simple_step
+from tinynet.study.cases import Case, positive
+from tinynet.study.cases.further import deconv, lookup, moved, norm, rnn
 
 
 def fixed_norm(shape, activation=ops.linear):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 Logs = dict[str, float]
+Run = tuple[object, object, int | None, bool]  # data, held-out data, batch size, shuffle
 
 
 class Callback:
@@ -41,7 +42,7 @@ class Callback:
 class Resumer(Callback):
     """A callback that can take up an interrupted run. It hears of everything after the others."""
 
-    def resume(self, initial_epoch: int, run: Any, others: list[Callback]) -> int:
+    def resume(self, initial_epoch: int, run: Run, others: list[Callback]) -> int:
         """The epoch to start from. `run` holds the data and settings of this call of `fit`."""
         raise NotImplementedError
 
@@ -92,7 +93,7 @@ class CallbackList:
         """Whether any callback has its own version of one of these."""
         return any(callback.overrides(hook) for callback in self.callbacks for hook in hooks)
 
-    def resume(self, initial_epoch: int, run: Any) -> int:
+    def resume(self, initial_epoch: int, run: Run) -> int:
         *others, last = self.callbacks
         if any(isinstance(callback, Resumer) for callback in others):
             raise ValueError("fit takes one BackupAndRestore at most.")

@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 from tinynet import files
 from tinynet.arguments import positive, refuse_unsupported
-from tinynet.callbacks.callback import Callback, Logs, Resumer
+from tinynet.callbacks.callback import Callback, Logs, Resumer, Run
 from tinynet.callbacks.monitors import Monitor
 
 BACKUP = "backup.zip"
@@ -21,7 +22,7 @@ class ModelCheckpoint(Monitor):
 
     def __init__(
         self,
-        filepath: str | os.PathLike[str],
+        filepath: files.Where,
         monitor: str = "val_loss",
         verbose: int = 0,
         save_best_only: bool = False,
@@ -30,10 +31,8 @@ class ModelCheckpoint(Monitor):
         save_freq: str | int = "epoch",
         initial_value_threshold: float | None = None,
     ) -> None:
-        from tinynet.saving.formats import refuse_suffix  # saving builds on callbacks
-
         super().__init__(monitor, mode, 0, verbose)
-        refuse_suffix(filepath, save_weights_only)
+        files.refuse_suffix(filepath, save_weights_only)
         self.filepath, self.best = os.fspath(filepath), initial_value_threshold
         self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
         self.save_freq = save_freq if save_freq == "epoch" else positive("save_freq", save_freq)
@@ -79,9 +78,12 @@ class BackupAndRestore(Resumer):
     """Backs the run up after each epoch. If the script is stopped and run again, `fit` goes on
     from there, and ends with the same bits as if it had never been stopped."""
 
+    # `saving.backup` knows the file and is built on models, so it hands its `take_up` down.
+    take_up: ClassVar[Callable[..., tuple[int, Callable[[int], None]]]]
+
     def __init__(
         self,
-        backup_dir: str | os.PathLike[str],
+        backup_dir: files.Where,
         save_freq: str = "epoch",
         double_checkpoint: bool = False,  # a backup is never half written, so one is enough
         delete_checkpoint: bool = True,
@@ -90,35 +92,14 @@ class BackupAndRestore(Resumer):
         self.backup_dir, self.delete_checkpoint = backup_dir, delete_checkpoint
         self.path = Path(backup_dir, BACKUP)
 
-    def resume(self, initial_epoch: int, run: Any, others: list[Callback]) -> int:
-        from tinynet.saving import backup
-
-        files.prepare(self.path)
-        identity = backup.identity(self.model, initial_epoch, run, others)
-        step = self.model.optimizer.iterations
-        self._others, self._header = others, {"identity": identity, "first_step": step}
-        if not self.path.exists():
-            return initial_epoch
-        saved = backup.read(self.path)
-        differences = backup.differences(saved, identity, self.model)
-        # The steps are beyond the backup's when the interrupted model itself is fitted again.
-        if step != saved["first_step"] and step < saved["state"]["iterations"]:
-            differences.append("steps taken before this call of fit")
-        if saved["epochs_done"] > self.params["epochs"]:
-            differences.append(f"epochs, of which it has done {saved['epochs_done']}")
-        if differences:
-            raise ValueError(
-                f"{self.path} is the backup of another run, which differs in its "
-                f"{'; '.join(differences)}. Delete it to start afresh, or use another folder."
-            )
-        backup.restore(self.model, others, saved)
-        self._header["first_step"] = saved["first_step"]
-        return saved["epochs_done"]
+    def resume(self, initial_epoch: int, run: Run, others: list[Callback]) -> int:
+        first, self._write = BackupAndRestore.take_up(
+            self.path, self.model, others, run, initial_epoch, self.params["epochs"]
+        )
+        return first
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        from tinynet.saving import backup
-
-        backup.write(self.path, self.model, self._others, self._header | {"epochs_done": epoch + 1})
+        self._write(epoch + 1)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self.delete_checkpoint:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend, models, pictures, plots, reports
+from tinynet import backend, pictures, plots, saving
 from tinynet.cli.runs import MODEL, write
 from tinynet.cli.sources import Facts, facts_of, say, testing_data
+from tinynet.study import reports
 
 FEW_PICTURES = 500  # the readable ops finish these sooner than the kernels could be loaded
 MOST_PLOTTED = 60
@@ -17,7 +18,7 @@ SHADES = " .:-=+*#%@"
 
 def open_model(options: Namespace) -> tuple[Any, Facts]:
     path = options.model / MODEL if options.model.is_dir() else options.model
-    model = models.load_model(path, compile=False)
+    model = saving.load_model(path, compile=False)
     return model, facts_of(model, options.divide_by, options.form)
 
 

@@ -5,11 +5,11 @@ from argparse import Namespace
 import numpy as np
 
 import tinynet as tn
-from tinynet import cases
 from tinynet.arguments import look_up
 from tinynet.cli.sources import training_data
 from tinynet.recipes import RECIPES
-from tinynet.tables import aligned
+from tinynet.study import cases
+from tinynet.study.tables import aligned
 
 TOLERANCE = 1e-6
 

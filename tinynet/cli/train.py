@@ -7,12 +7,13 @@ from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from tinynet import backend, callbacks, plots, reports, utils
+from tinynet import backend, callbacks, plots, utils
 from tinynet.arguments import positive
 from tinynet.cli import runs
 from tinynet.cli.interrupts import prompt_interrupts
 from tinynet.cli.sources import training_data
 from tinynet.recipes import RECIPES
+from tinynet.study import reports
 
 # A small data set would get a step or two an epoch from a recipe's batch size, and learn nothing.
 FEWEST_STEPS, SMALLEST_BATCH = 15, 4

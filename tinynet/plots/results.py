@@ -1,12 +1,35 @@
 """Images with their classes, and where a classifier goes wrong."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tinynet.plots.canvas import BLUE, Figure, gallery, literal, new_figure, show_image
-from tinynet.reports import WIDEST_MATRIX, Report, class_indices
+from tinynet.utils import class_indices
+
+MOST_NUMBERED = 30  # classes; a wider confusion matrix has colours alone
+
+
+class Report(Protocol):
+    """What is drawn of a `classification_report`."""
+
+    # fmt: off
+    @property
+    def actual(self) -> np.ndarray: ...
+    @property
+    def predicted(self) -> np.ndarray: ...
+    @property
+    def probabilities(self) -> np.ndarray: ...
+    @property
+    def losses(self) -> np.ndarray: ...
+    @property
+    def confusion_matrix(self) -> np.ndarray: ...
+    @property
+    def accuracy(self) -> float: ...
+    @property
+    def class_names(self) -> list[str]: ...
+    # fmt: on
 
 
 def samples(
@@ -54,7 +77,7 @@ def confusion_matrix(report: Report) -> Figure:
         darkest = max(counts[part].max(initial=0), 1)
         shown = np.ma.masked_where(~part | (counts == 0), counts)
         axes.imshow(shown, cmap=colours, vmin=0, vmax=1.25 * darkest, interpolation="nearest")
-        for row, column in np.argwhere(~shown.mask) if n <= WIDEST_MATRIX else ():
+        for row, column in np.argwhere(~shown.mask) if n <= MOST_NUMBERED else ():
             colour = "white" if counts[row, column] > 0.7 * darkest else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=8)
     ticks = range(0, n, 1 + n // 70)

@@ -1,8 +1,9 @@
 """Keras's file formats, both ways. Loading runs no code from a file."""
 
+from tinynet.saving import backup
 from tinynet.saving.architecture import clone_model, model_from_json
 from tinynet.saving.formats import load_model, load_weights, save_model, save_weights
-from tinynet.saving.registry import (
+from tinynet.utils.registry import (
     custom_object_scope,
     get_custom_objects,
     register_keras_serializable,

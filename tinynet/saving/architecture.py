@@ -16,7 +16,7 @@ from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
 from tinynet.saving.layout import loose_in
 from tinynet.saving.objects import Json, decode, encode, layer_config, loose_variables
-from tinynet.saving.registry import custom_object_scope
+from tinynet.utils.registry import custom_object_scope
 
 TENSOR = "__keras_tensor__"
 Results = dict[str, list[list[Symbol]]]  # by a layer's name, the outputs of each of its calls

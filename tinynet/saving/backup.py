@@ -5,30 +5,62 @@ import operator
 import random
 import zlib
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import tinynet
 from tinynet import nests, utils
 from tinynet.autodiff import Tensor
-from tinynet.callbacks.callback import Callback
+from tinynet.callbacks.callback import Callback, Run
+from tinynet.callbacks.checkpoints import BackupAndRestore
+from tinynet.files import Where, prepare
 from tinynet.models.model import Model
 from tinynet.origins import is_ours
 from tinynet.saving import layout
-from tinynet.saving.containers import Hdf5, Where, hdf5_bytes, read_zip, refusing, write_zip
+from tinynet.saving.containers import Hdf5, hdf5_bytes, read_zip, refusing, write_zip
 from tinynet.saving.formats import FORMAT, refuse_broken
 from tinynet.saving.objects import Json, encode
 from tinynet.seeds import KeyStream
 from tinynet.utils import Scaled
 
+VERSION = "0.2.0"  # the release that last changed what a backup holds
 STATE, ARRAYS = "state.json", "arrays.h5"
 PLAIN = bool | int | float | str | None
 VOLATILE = ("name", "iterations", "learning_rate", "build_shape", "stop_training", "shuffle_seed")
 
 
+def take_up(
+    path: Path, model: Model, callbacks: list[Callback], run: Run, initial_epoch: int, epochs: int
+) -> tuple[int, Callable[[int], None]]:
+    """Restore the backup, if any. Returns the next epoch, and a function that backs epochs up."""
+    prepare(path)
+    ours, step = identity(model, initial_epoch, run, callbacks), model.optimizer.iterations
+    if path.exists():
+        saved = read(path)
+        found = differences(saved, ours, model)
+        # The steps are beyond the backup's when the interrupted model itself is fitted again.
+        if step != saved["first_step"] and step < saved["state"]["iterations"]:
+            found.append("steps taken before this call of fit")
+        if saved["epochs_done"] > epochs:
+            found.append(f"epochs, of which it has done {saved['epochs_done']}")
+        if found:
+            raise ValueError(
+                f"{path} is the backup of another run, which differs in its "
+                f"{'; '.join(found)}. Delete it to start afresh, or use another folder."
+            )
+        restore(model, callbacks, saved)
+        step, initial_epoch = saved["first_step"], saved["epochs_done"]
+    header = {"format": FORMAT, "version": VERSION, "identity": ours, "first_step": step}
+    return initial_epoch, partial(write, path, model, callbacks, header)
+
+
+BackupAndRestore.take_up = take_up
+
+
 def identity(
-    model: Any, initial_epoch: int, run: Any, callbacks: list[Callback]
+    model: Any, initial_epoch: int, run: Run, callbacks: list[Callback]
 ) -> dict[str, Json]:
     """What must be the same for one run to take up another. Seeds that nobody chose need not."""
     data, held_out, batch_size, shuffle = run
@@ -103,7 +135,9 @@ def checksum(array: Scaled) -> str:
     return f"{values.shape} {values.dtype} / {float(array.divisor)}: {total}"
 
 
-def write(path: Where, model: Any, callbacks: list[Callback], header: dict[str, Json]) -> None:
+def write(
+    path: Where, model: Any, callbacks: list[Callback], header: dict[str, Json], epochs_done: int
+) -> None:
     refuse_broken(model, path)
     optimizer, arrays = model.optimizer, Hdf5()
     state = {
@@ -116,15 +150,8 @@ def write(path: Where, model: Any, callbacks: list[Callback], header: dict[str, 
         "callbacks": [remembered(callback) for callback in callbacks],
         "generators": (random.getstate(), np.random.get_state()),  # noqa: NPY002
     }
-    members = {
-        STATE: {
-            "format": FORMAT,
-            "version": tinynet.__version__,
-            **header,
-            "state": pack(state, arrays.arrays),
-        }
-    }
-    write_zip(path, members | {ARRAYS: hdf5_bytes(arrays)})
+    content = {**header, "epochs_done": epochs_done, "state": pack(state, arrays.arrays)}
+    write_zip(path, {STATE: content, ARRAYS: hdf5_bytes(arrays)})
 
 
 def read(path: Where) -> dict[str, Any]:

@@ -16,10 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.files import atomic
+from tinynet.files import Where, atomic
 from tinynet.interrupts import uninterrupted
-
-Where = str | os.PathLike[str]
 
 MIB = 1 << 20
 UNPACKED_ALWAYS, UNPACKED_RATIO = 256 * MIB, 10  # a zip may unpack to the larger of these

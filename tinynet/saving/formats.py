@@ -15,32 +15,24 @@ import numpy as np
 from tinynet import nests
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor
-from tinynet.files import atomic
+from tinynet.files import Where, atomic, refuse_suffix
 from tinynet.layers.layer import Layer, symbols_for
 from tinynet.layers.symbolic import Symbol, trial_training
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
 from tinynet.origins import refuse_overridden
-from tinynet.saving import architecture, layout, legacy, registry
+from tinynet.saving import architecture, layout, legacy
 from tinynet.saving.budget import limited_to
-from tinynet.saving.containers import (
-    Hdf5,
-    Where,
-    hdf5_bytes,
-    read_hdf5,
-    read_zip,
-    refusing,
-    write_zip,
-)
+from tinynet.saving.containers import Hdf5, hdf5_bytes, read_hdf5, read_zip, refusing, write_zip
 from tinynet.saving.layout import Holdings
 from tinynet.saving.objects import Json, decode, encode
+from tinynet.utils import registry
 
 FORMAT = 1  # of tinynet's own member; raise it when an older tinynet would misread the file
 KERAS_VERSION = "3.16.0"  # whose layout the files follow
 ABOUT, CONFIG = "metadata.json", "config.json"
 WEIGHTS, EXTRAS = "model.weights.h5", "tinynet.json"
-SUFFIXES = {False: (".keras", ".h5", ".hdf5"), True: (".weights.h5",)}  # by "weights only"
 # What Keras would call on each layer
 SAVING_HOOKS = "save_own_variables save_assets get_build_config get_compile_config"
 LOADING_HOOKS = "load_own_variables load_assets build_from_config compile_from_config"
@@ -82,13 +74,6 @@ def save_weights(model: Model, filepath: Where, overwrite: bool = True) -> None:
     refuse_to_save(model, filepath, overwrite, weights_only=True)
     has_trained = model.optimizer and model.optimizer.state
     write_hdf5(filepath, weights_file(model, model.optimizer if has_trained else None))
-
-
-def refuse_suffix(filepath: Where, weights_only: bool) -> None:
-    if not os.fspath(filepath).endswith(SUFFIXES[weights_only]):
-        what = "weights alone" if weights_only else "a whole model"
-        endings = " or ".join(SUFFIXES[weights_only])
-        raise ValueError(f"The name of a file for {what} must end in {endings}: {filepath}")
 
 
 def refuse_to_save(model: Model, filepath: Where, overwrite: bool, weights_only: bool) -> None:

@@ -20,7 +20,7 @@ from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
-from tinynet.saving import registry
+from tinynet.utils import registry
 
 Json = Any
 

@@ -1,5 +1,10 @@
 """Tools for seeing inside the engine."""
 
+import sys
+
+from tinynet.study import reports
 from tinynet.study.anomalies import detect_anomaly
 from tinynet.study.graph import draw_graph
 from tinynet.study.step import explain
+
+sys.modules["tinynet.reports"] = reports  # its public name, for `import` and for pickles

@@ -13,7 +13,7 @@ import numpy as np
 from tinynet import backend
 from tinynet.autodiff import Inputs, Op, Tensor
 from tinynet.backend import mode, setting
-from tinynet.tables import aligned
+from tinynet.study.tables import aligned
 from tinynet.transforms import gradients
 
 # These move values and compute none.

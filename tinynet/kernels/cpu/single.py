@@ -12,8 +12,8 @@ from tinynet import backend, nests
 from tinynet.autodiff import Tensor, wrap
 from tinynet.backend import mode
 from tinynet.cuts import note_prediction, serials
-from tinynet.gradcheck import tensors_behind
 from tinynet.kernels.cpu.recording import Recording, recording_of
+from tinynet.study.gradcheck import tensors_behind
 
 LOGITS = ("logits", "sigmoid_logits")  # where an output may carry its activation's input
 IS_TRACKED = operator.attrgetter("requires_grad")

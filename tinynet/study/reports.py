@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.tables import aligned
+from tinynet.study.tables import aligned
+from tinynet.utils import class_indices
 
 WIDEST_MATRIX = 30  # classes; a wider confusion matrix is left out of the text
 
@@ -121,12 +122,6 @@ def class_probabilities(model: Any, x: Any, batch_size: int = 128) -> np.ndarray
         return outputs
     powers = np.exp(outputs - outputs.max(1, keepdims=True))
     return powers / powers.sum(1, keepdims=True)
-
-
-def class_indices(labels: Any) -> np.ndarray:
-    """From integer labels or one-hot rows."""
-    labels = np.asarray(labels)
-    return labels.argmax(1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.reshape(-1)
 
 
 def classification_report(

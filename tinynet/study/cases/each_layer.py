@@ -7,7 +7,7 @@ import numpy as np
 
 from tinynet import layers, nests, ops
 from tinynet.autodiff import Tensor
-from tinynet.cases import Case
+from tinynet.study.cases import Case
 
 ROWS, IMAGES, VOLUMES = (2, 5, 2), (2, 4, 5, 2), (1, 3, 4, 3, 2)
 BY_RANK = {1: ROWS, 2: IMAGES, 3: VOLUMES}

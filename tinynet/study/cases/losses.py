@@ -1,7 +1,7 @@
 """Losses and penalties."""
 
-from tinynet.cases import Case
 from tinynet.ops import loss
+from tinynet.study.cases import Case
 
 GRADIENT_CASES = {
     "penalty": [Case(lambda w: loss.penalty(w, 0.3, 0.7), (3, 4))],

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tinynet import autodiff, ops
-from tinynet.cases import KEY, Case, positive, sparse
 from tinynet.ops import Window
 from tinynet.ops.loss import hits
+from tinynet.study.cases import KEY, Case, positive, sparse
 from tinynet.user_ops import guarded
 
 MASK = np.array([[True, False, True], [False, False, True]])

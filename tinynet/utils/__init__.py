@@ -8,17 +8,15 @@ import numpy as np
 
 from tinynet import ops, seeds
 from tinynet.autodiff import holds_tracked
-from tinynet.layers.layer import name_counts, saving
-from tinynet.preprocessing.sequence import pad_sequences as pad_sequences
+from tinynet.layers.layer import name_counts
+from tinynet.preprocessing.sequence import pad_sequences
+from tinynet.utils.registry import (
+    custom_object_scope,
+    get_custom_objects,
+    register_keras_serializable,
+)
 
 chosen_seed: int | None = None
-
-
-def __getattr__(name: str) -> Any:
-    """Keras has these here as well as in `saving`, which is built on this module."""
-    if name in ("custom_object_scope", "get_custom_objects", "register_keras_serializable"):
-        return getattr(saving("registry"), name)
-    raise AttributeError(f"module 'tinynet.utils' has no attribute {name!r}")
 
 
 def set_random_seed(seed: int) -> None:
@@ -46,6 +44,12 @@ def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
     if (wrong := labels[~np.isin(labels, classes)]).size:
         raise ValueError(f"The label {wrong[0]:g} is not an integer from 0 to {classes[-1]}.")
     return (labels[..., None] == classes).astype(np.float32)
+
+
+def class_indices(labels: Any) -> np.ndarray:
+    """From integer labels or one-hot rows."""
+    labels = np.asarray(labels)
+    return labels.argmax(1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.reshape(-1)
 
 
 def normalize(x: Any, axis: int = -1, order: int = 2) -> Any:

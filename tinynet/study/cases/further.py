@@ -7,7 +7,6 @@ import numpy as np
 
 from tinynet import ops
 from tinynet.autodiff import Shape
-from tinynet.cases import KEY, Case, Draw, positive
 from tinynet.ops import Window, recurrent, warp
 from tinynet.ops.averaging import spatial_max, spatial_mean
 from tinynet.ops.conv_transpose import transposed_conv
@@ -16,6 +15,7 @@ from tinynet.ops.image import rescale, upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.rectifiers import mish
 from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
+from tinynet.study.cases import KEY, Case, Draw, positive
 
 GATES = {simple_step: 1, lstm_step: 4, gru_step: 3, recurrent.gru_reset_first_step: 3}
 
