@@ -103,7 +103,7 @@ def test_users_classes_are_asked_for_by_name(rng, tmp_path):
 
 
 def test_a_registered_class_needs_no_custom_objects(monkeypatch, tmp_path):
-    monkeypatch.setattr(tn.saving.registry, "_registered", {})
+    monkeypatch.setattr(tn.utils.registry, "_registered", {})
 
     @tn.saving.register_keras_serializable("course")
     class Dense(layers.Layer):  # the name of a built-in, which it must not be taken for

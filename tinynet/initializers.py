@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tinynet import seeds
 from tinynet.arguments import look_up
@@ -14,7 +15,7 @@ TRUNCATED_STDDEV = 0.87962566103423978  # of a unit normal that is cut off at -2
 
 
 class Initializer:
-    def __call__(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike | None = None) -> np.ndarray:
         return self.values(tuple(shape)).astype(dtype or np.float32)
 
     def values(self, shape: Shape) -> np.ndarray:
@@ -22,7 +23,7 @@ class Initializer:
 
 
 class Constant(Initializer):
-    def __init__(self, value: Any = 0.0) -> None:
+    def __init__(self, value: ArrayLike = 0.0) -> None:
         self.value = value
 
     def values(self, shape: Shape) -> np.ndarray:
@@ -171,7 +172,7 @@ BY_NAME = {kind.__name__: kind for kind in KINDS}
 BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
 
 
-def get(identifier: Any) -> Callable[..., Any]:
+def get(identifier: str | Callable[..., object]) -> Callable[..., Any]:
     if isinstance(identifier, type):
         return identifier()
     return identifier if callable(identifier) else look_up("initializer", identifier, BY_NAME)()

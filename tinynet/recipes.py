@@ -4,21 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from tinynet import layers, losses, optimizers
 from tinynet.datasets import fashion_mnist, idx, mnist
+from tinynet.layers.layer import Layer
 from tinynet.models import Sequential
+from tinynet.optimizers import Optimizer
 from tinynet.utils import Scaled, to_categorical
 
 
 @dataclass(frozen=True)
 class Recipe:
     dataset: ModuleType
-    stack: Callable[[Any, int], list[Any]]  # the layers, from a `layers` module and a class count
-    optimizer: str | Callable[[int], Any]  # a name, or a function of the run's number of steps
+    stack: Callable[[ModuleType, int], list[Layer]]  # from a `layers` module and a class count
+    optimizer: str | Callable[[int], Optimizer]  # a name, or a function of the number of steps
     epochs: int
     validation_split: float
     is_flat: bool = False  # whether an image goes in as one row of pixels
@@ -39,7 +40,7 @@ class Recipe:
         return model
 
 
-def mnist_mlp(layers: Any, classes: int) -> list[Any]:
+def mnist_mlp(layers: ModuleType, classes: int) -> list[Layer]:
     return [
         layers.Dense(256, activation="relu"),
         layers.Dropout(0.25),
@@ -51,7 +52,7 @@ def mnist_mlp(layers: Any, classes: int) -> list[Any]:
     ]
 
 
-def mnist_cnn(layers: Any, classes: int) -> list[Any]:
+def mnist_cnn(layers: ModuleType, classes: int) -> list[Layer]:
     return [
         layers.Conv2D(32, 3, activation="relu"),
         layers.Conv2D(64, 3, activation="relu"),
@@ -64,7 +65,7 @@ def mnist_cnn(layers: Any, classes: int) -> list[Any]:
     ]
 
 
-def fashion_cnn(layers: Any, classes: int) -> list[Any]:
+def fashion_cnn(layers: ModuleType, classes: int) -> list[Layer]:
     return [
         layers.Conv2D(8, 4, activation="relu"),
         layers.Conv2D(16, 3, activation="relu"),
@@ -74,7 +75,7 @@ def fashion_cnn(layers: Any, classes: int) -> list[Any]:
     ]
 
 
-def mnist_fast(layers: Any, classes: int) -> list[Any]:
+def mnist_fast(layers: ModuleType, classes: int) -> list[Layer]:
     return [
         layers.Conv2D(16, 5, activation="relu"),
         layers.MaxPooling2D(2),
@@ -86,8 +87,8 @@ def mnist_fast(layers: Any, classes: int) -> list[Any]:
     ]
 
 
-def normalized_cnn(layers: Any, classes: int, padding: str) -> list[Any]:
-    def normalized(layer: Any) -> list[Any]:
+def normalized_cnn(layers: ModuleType, classes: int, padding: str) -> list[Layer]:
+    def normalized(layer: Layer) -> list[Layer]:
         return [layer, layers.BatchNormalization(momentum=0.9), layers.Activation("relu")]
 
     stack = []
@@ -99,7 +100,7 @@ def normalized_cnn(layers: Any, classes: int, padding: str) -> list[Any]:
     return [*stack, layers.Dense(classes, activation="softmax")]
 
 
-def mnist_best(layers: Any, classes: int) -> list[Any]:
+def mnist_best(layers: ModuleType, classes: int) -> list[Layer]:
     return [
         layers.RandomRotation(0.03, fill_mode="constant"),
         layers.RandomZoom(0.1, 0.1, fill_mode="constant"),
@@ -108,7 +109,7 @@ def mnist_best(layers: Any, classes: int) -> list[Any]:
     ]
 
 
-def fashion_best(layers: Any, classes: int) -> list[Any]:
+def fashion_best(layers: ModuleType, classes: int) -> list[Layer]:
     return [
         layers.RandomFlip("horizontal"),
         layers.RandomTranslation(0.05, 0.05, fill_mode="constant", interpolation="nearest"),
@@ -116,7 +117,7 @@ def fashion_best(layers: Any, classes: int) -> list[Any]:
     ]
 
 
-def one_cycle(peak: float, warmup: float, weight_decay: float | None, steps: int) -> Any:
+def one_cycle(peak: float, warmup: float, weight_decay: float | None, steps: int) -> Optimizer:
     """Adam, with a rate that climbs for a share `warmup` of the run and then falls to zero."""
     climb = int(warmup * steps)
     rate = optimizers.schedules.CosineDecay(

@@ -1,21 +1,39 @@
 """Hooks into `fit` and `evaluate`."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from tinynet.optimizers import Optimizer
 
 Logs = dict[str, float]
 Run = tuple[object, object, int | None, bool]  # data, held-out data, batch size, shuffle
 
 
+class Trainee(Protocol):
+    """What tinynet's callbacks need of a `Model`, which is built on them."""
+
+    optimizer: Optimizer
+    compiled_with: dict[str, Any] | None
+    stop_training: bool
+
+    def get_weights(self) -> list[np.ndarray]: ...
+    def set_weights(self, weights: list[np.ndarray], /) -> None: ...
+    def save(self, filepath: str, /) -> None: ...
+    def save_weights(self, filepath: str, /) -> None: ...
+    def to_json(self) -> str: ...
+
+
 class Callback:
     """Override the methods that you need. `fit` sets `model` and `params` first."""
 
-    model: Any = None
+    model = cast(Trainee, None)
     params: dict[str, Any]
     remembered: tuple[str, ...] | None = None  # what a backup keeps; None: all plain attributes
 
     # fmt: off
-    def set_model(self, model: Any) -> None: self.model = model
+    def set_model(self, model: Trainee) -> None: self.model = model
     def set_params(self, params: dict[str, Any]) -> None: self.params = params
     def on_train_begin(self, logs: Logs | None = None) -> None: ...
     def on_train_end(self, logs: Logs | None = None) -> None: ...
@@ -65,7 +83,7 @@ class History(Callback):
 class LambdaCallback(Callback):
     """Hooks given as functions: `LambdaCallback(on_epoch_end=lambda epoch, logs: ...)`."""
 
-    def __init__(self, **hooks: Callable[..., Any] | None) -> None:
+    def __init__(self, **hooks: Callable[..., object] | None) -> None:
         for name, hook in hooks.items():
             if not (name.startswith("on_") and hasattr(Callback, name)):
                 raise TypeError(f"LambdaCallback got an unknown hook {name!r}.")
@@ -76,7 +94,9 @@ class LambdaCallback(Callback):
 class CallbackList:
     """The callbacks of one call of `fit` or `evaluate`."""
 
-    def __init__(self, callbacks: Iterable[Callback], model: Any, params: dict[str, Any]) -> None:
+    def __init__(
+        self, callbacks: Iterable[Callback], model: Trainee, params: dict[str, Any]
+    ) -> None:
         self.callbacks = sorted(callbacks, key=lambda callback: isinstance(callback, Resumer))
         self.model = model
         for callback in self.callbacks:
@@ -85,7 +105,7 @@ class CallbackList:
             callback.set_model(model)
             callback.set_params(params)
 
-    def send(self, hook: str, *args: Any) -> None:
+    def send(self, hook: str, *args: int | Logs) -> None:
         for callback in self.callbacks:
             getattr(callback, hook)(*args)
 

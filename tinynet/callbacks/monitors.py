@@ -4,7 +4,8 @@ import inspect
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+
+import numpy as np
 
 from tinynet import nests
 from tinynet.arguments import look_up
@@ -30,7 +31,7 @@ class Monitor(Callback):
 
     def improves(self, value: float, on: float | None) -> bool:
         # A metric with a name of the user's own still has a class that tells.
-        given = nests.flatten(self.model.compiled_with["metrics"])
+        given = nests.flatten((self.model.compiled_with or {}).get("metrics"))
         kinds = {getattr(metric, "name", None): type(metric).__name__ for metric in given}
         kind = kinds.get(self.monitor.removeprefix("val_"), self.monitor)
         if self._sign:
@@ -72,7 +73,7 @@ class EarlyStopping(Monitor):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self.wait = self.stopped_epoch = self.best_epoch = 0
         self.best = None
-        self.best_weights: Any = None
+        self.best_weights: list[np.ndarray] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         value = self.value_in(logs)

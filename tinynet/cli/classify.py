@@ -2,13 +2,14 @@
 
 import json
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 
 from tinynet import backend, pictures, plots, saving
 from tinynet.cli.runs import MODEL, write
 from tinynet.cli.sources import Facts, facts_of, say, testing_data
+from tinynet.models.model import Model
+from tinynet.plots.canvas import save
 from tinynet.study import reports
 
 FEW_PICTURES = 500  # the readable ops finish these sooner than the kernels could be loaded
@@ -16,7 +17,7 @@ MOST_PLOTTED = 60
 SHADES = " .:-=+*#%@"
 
 
-def open_model(options: Namespace) -> tuple[Any, Facts]:
+def open_model(options: Namespace) -> tuple[Model, Facts]:
     path = options.model / MODEL if options.model.is_dir() else options.model
     model = saving.load_model(path, compile=False)
     return model, facts_of(model, options.divide_by, options.form)
@@ -34,8 +35,8 @@ def evaluate(options: Namespace) -> int:
         # The byte-order mark tells a spreadsheet that the names are UTF-8.
         write(options.out / "predictions.csv", "\ufeff" + report.to_csv(examples.sources))
         write(options.out / "report.json", report.to_dict())
-        write(options.out / "confusion_matrix.png", plots.confusion_matrix(report))
-        write(options.out / "mistakes.png", plots.mistakes(report, examples.images))
+        save(plots.confusion_matrix(report), options.out / "confusion_matrix.png")
+        save(plots.mistakes(report, examples.images), options.out / "mistakes.png")
         say(f"The plots and the predictions are in {options.out}.")
     print(json.dumps(report.to_dict()) if options.json else report)
     return 0
@@ -53,7 +54,7 @@ def predict(options: Namespace) -> int:
             files.append(file)
         except ValueError as error:
             say(str(error))
-    probabilities: Any = []
+    probabilities = np.empty(0)
     if files:
         with backend.setting(kernels=len(files) > FEW_PICTURES):
             x = facts.as_input(np.stack(images), model)
@@ -73,7 +74,7 @@ def predict(options: Namespace) -> int:
     if options.plot and files:
         first = slice(MOST_PLOTTED)
         figure = plots.predictions(images[first], probabilities[first], names, files[first])
-        write(options.plot, figure)
+        save(figure, options.plot)
     return 0 if len(files) == len(options.files) else 1
 
 

@@ -2,10 +2,9 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from tinynet.callbacks.checkpoints import BACKUP
 from tinynet.files import DRAFTS, atomic
@@ -13,17 +12,14 @@ from tinynet.files import DRAFTS, atomic
 SETTINGS, CHECKPOINT = "run.json", "checkpoint"
 CHECKPOINT_FILE = f"{CHECKPOINT}/{BACKUP}"
 MODEL, HISTORY, METRICS = RESULTS = "model.keras", "history.png", "metrics.json"
-Settings = dict[str, Any]
+Settings = dict[str, object]
 
 
-def write(path: Path, content: Any) -> None:
-    """Text, a dict as JSON, or a figure. The file appears whole or not at all."""
-    with atomic(path) as scratch:
-        if isinstance(content, str | dict):
-            text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
-            scratch.write_text(text, "utf-8", "replace", newline="")
-        else:
-            content.savefig(scratch, format=path.suffix[1:] or "png")
+def write(path: Path, content: str | Mapping[str, object]) -> None:
+    """Text, or a dict as JSON. The file appears whole or not at all."""
+    text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
+    with atomic(path) as draft:
+        draft.write_text(text, "utf-8", "replace", newline="")
 
 
 def settings_in(folder: Path) -> Settings | None:

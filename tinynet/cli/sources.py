@@ -5,12 +5,12 @@ import sys
 from dataclasses import dataclass, fields
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from tinynet import datasets, layers, pictures
 from tinynet.datasets.examples import Examples, is_square
+from tinynet.models.model import Model
 from tinynet.utils import Scaled
 
 BUILT_IN = {"mnist": datasets.mnist, "fashion-mnist": datasets.fashion_mnist}
@@ -27,7 +27,7 @@ class Facts:
     data: str  # a built-in data set's name, or a path
     held_out_from: int | None = None  # the data's fingerprint, if tinynet chose its test part
 
-    def as_input(self, images: np.ndarray, model: Any) -> Scaled:
+    def as_input(self, images: np.ndarray, model: Model) -> Scaled:
         if list(images.shape[1:]) != self.image_shape:
             raise ValueError(
                 f"The model takes images of shape {tuple(self.image_shape)}, "
@@ -98,7 +98,7 @@ def testing_data(data: str | None, facts: Facts) -> Examples:
     return dataset.train
 
 
-def facts_of(model: Any, divisor: float | None, form: str | None) -> Facts:
+def facts_of(model: Model, divisor: float | None, form: str | None) -> Facts:
     """What the model remembers or else, said aloud, what its shapes suggest."""
     is_remembered = model.metadata.keys() >= {field.name for field in fields(Facts)}
     facts = remembered(model, guessed(model)) if is_remembered else guessed(model)
@@ -118,7 +118,7 @@ def facts_of(model: Any, divisor: float | None, form: str | None) -> Facts:
     return facts
 
 
-def remembered(model: Any, guess: Facts) -> Facts:
+def remembered(model: Model, guess: Facts) -> Facts:
     facts = Facts(**{field.name: model.metadata[field.name] for field in fields(Facts)})
     names, shape = facts.class_names, facts.image_shape
     is_sound = (
@@ -134,7 +134,7 @@ def remembered(model: Any, guess: Facts) -> Facts:
     return facts
 
 
-def guessed(model: Any) -> Facts:
+def guessed(model: Model) -> Facts:
     inputs, outputs = (getattr(model, f"{end}_shape", None) for end in ("input", "output"))
     if not (isinstance(inputs, tuple) and isinstance(outputs, tuple)) or None in inputs[1:]:
         raise ValueError("The model needs one input, of a fixed shape, and one output.")

@@ -12,6 +12,7 @@ from tinynet.arguments import positive
 from tinynet.cli import runs
 from tinynet.cli.interrupts import prompt_interrupts
 from tinynet.cli.sources import training_data
+from tinynet.plots.canvas import save
 from tinynet.recipes import RECIPES
 from tinynet.study import reports
 
@@ -68,7 +69,7 @@ def train(options: Namespace) -> int:
         model.save(out / runs.MODEL)
         x_test = facts.as_input(test.images, model)
         report = reports.classification_report(model, x_test, test_labels, names)
-        runs.write(out / runs.HISTORY, plots.history(history))
+        save(plots.history(history), out / runs.HISTORY)
         results = {key: value for key, value in settings.items() if key != "data"}
         results |= {"test_accuracy": report.accuracy, "test_loss": report.loss}
         results |= {"fit_seconds": fit_seconds, "history": history.history}

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 MOST_BYTES = 1 << 30  # of one array: 1.3 million images of 28x28
 MOST_CLASSES = 4096
@@ -22,7 +22,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, rows: Any) -> "Examples":
+    def __getitem__(self, rows: slice | np.ndarray) -> "Examples":
         return Examples(self.images[rows], self.labels[rows], self.sources[rows])
 
     def indices(self, class_names: Sequence[str]) -> np.ndarray:
@@ -45,7 +45,9 @@ class Examples:
         return zlib.crc32(np.ascontiguousarray(content).data, zlib.crc32(self.labels.tobytes()))
 
 
-def examples_of(path: Path, images: np.ndarray, labels: Any, sources: Any = None) -> Examples:
+def examples_of(
+    path: Path, images: np.ndarray, labels: ArrayLike, sources: ArrayLike | None = None
+) -> Examples:
     """Check the arrays that were read from `path`, and bring them to the one form."""
     labels = np.asarray(labels)
     if images.ndim < 2 or labels.shape[:1] != images.shape[:1] or not images.size:
@@ -113,7 +115,7 @@ def as_names(path: Path, labels: np.ndarray) -> np.ndarray:
     return np.array(names)[inverse]
 
 
-def class_name(label: Any) -> str:
+def class_name(label: object) -> str:
     """7, "07" and "7.0" are all the class "7"."""
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
     try:

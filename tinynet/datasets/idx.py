@@ -6,8 +6,8 @@ import re
 import struct
 import zlib
 from collections.abc import Callable
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -47,7 +47,9 @@ def read(path: Path) -> np.ndarray:
     return np.frombuffer(values, np.uint8).reshape(shape)
 
 
-def read_values(path: Path, file: Any, shape: tuple[int, ...], take: Callable[..., None]) -> None:
+def read_values(
+    path: Path, file: BufferedIOBase, shape: tuple[int, ...], take: Callable[..., None]
+) -> None:
     count, expected = 0, math.prod(shape)
     while count <= expected and (chunk := file.read(CHUNK)):
         take(chunk)

@@ -4,16 +4,23 @@ import functools
 import io
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tinynet.files import atomic
 from tinynet.interrupts import uninterrupted
+from tinynet.utils import Scaled
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 else:
-    Figure = Any  # matplotlib takes half a second to import
+    Figure = object  # matplotlib takes half a second to import
+
+Images = Sequence[ArrayLike] | np.ndarray | Scaled
 
 BLUE, ORANGE, RED = "#1f77b4", "#e8820c", "#c0392b"
 
@@ -33,13 +40,18 @@ def png_of(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def literal(text: Any, longest: int = 40) -> str:
+def save(figure: Figure, path: Path) -> None:
+    with atomic(path) as draft:  # a viewer never sees half a file
+        figure.savefig(draft, format=path.suffix[1:] or "png")
+
+
+def literal(text: object, longest: int = 40) -> str:
     """A user's text, cut to length, which matplotlib will not take for a formula."""
-    text = str(text)
-    return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+    whole = str(text)
+    return (whole if len(whole) <= longest else whole[: longest - 1] + "…").replace("$", r"\$")
 
 
-def as_picture(image: Any) -> np.ndarray:
+def as_picture(image: ArrayLike) -> np.ndarray:
     """(height, width) or (height, width, 3) from 0 to 1, from any form that a model takes."""
     pixels: np.ndarray = np.asarray(image, np.float32)
     if pixels.ndim == 1 and math.isqrt(pixels.size) ** 2 == pixels.size:
@@ -50,7 +62,9 @@ def as_picture(image: Any) -> np.ndarray:
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
 
-def gallery(title: str, images: Sequence[Any], captions: Sequence[str], columns: int = 8) -> Figure:
+def gallery(
+    title: str, images: Sequence[ArrayLike], captions: Sequence[str], columns: int = 8
+) -> Figure:
     """Images in a grid, each under its caption."""
     columns = max(min(columns, len(images)), 1)
     rows = max(math.ceil(len(images) / columns), 1)
@@ -64,6 +78,6 @@ def gallery(title: str, images: Sequence[Any], captions: Sequence[str], columns:
     return figure
 
 
-def show_image(axes: Any, image: Any) -> None:
+def show_image(axes: "Axes", image: ArrayLike) -> None:
     axes.imshow(as_picture(image), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set_axis_off()

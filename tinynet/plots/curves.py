@@ -1,26 +1,29 @@
 """The loss and the metrics, epoch by epoch."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from tinynet.callbacks import Callback, History, Logs
-from tinynet.files import atomic, prepare
-from tinynet.plots.canvas import BLUE, ORANGE, Figure, literal, new_figure
+from tinynet.files import prepare
+from tinynet.plots.canvas import BLUE, ORANGE, Figure, literal, new_figure, save
+
+Curves = Mapping[str, Sequence[float]]
 
 
-def history(record: History | Mapping[str, Sequence[float]]) -> Figure:
+def history(record: History | Curves) -> Figure:
     """A panel for the loss and for each metric, on the training and the validation data."""
     figure = new_figure(1, 1)
     draw_history(figure, record)
     return figure
 
 
-def draw_history(figure: Figure, record: Any, last_epoch: int | None = None) -> None:
+def draw_history(figure: Figure, record: History | Curves, last_epoch: int | None = None) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    curves = getattr(record, "history", record)
+    curves = cast(Curves, getattr(record, "history", record))
     if not (names := [name for name in curves if not name.startswith("val_")]):
         raise ValueError("The history is empty: no epoch has finished.")
     epochs = [epoch + 1 for epoch in getattr(record, "epoch", range(len(curves[names[0]])))]
@@ -49,7 +52,7 @@ class LiveHistory(Callback):
         shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
         if self.path:
             prepare(self.path)
-            self.show = self.write_file
+            self.show: Callable[[], object] = partial(save, self.figure, self.path)
         elif hasattr(shell, "kernel"):
             from IPython.display import display
 
@@ -62,11 +65,6 @@ class LiveHistory(Callback):
         self.record.on_epoch_end(epoch, logs)
         draw_history(self.figure, self.record, self.params["epochs"])
         self.show()
-
-    def write_file(self) -> None:
-        assert self.path
-        with atomic(self.path) as scratch:  # a viewer never sees half a file
-            self.figure.savefig(scratch, format=self.path.suffix[1:] or "png")
 
     def open_window(self) -> None:
         from matplotlib import pyplot

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tinynet.autodiff import Tensor
 from tinynet.backend import setting
+from tinynet.layers.layer import Layer
+from tinynet.models.model import Model
 from tinynet.optimizers import SGD
 from tinynet.plots.canvas import Figure, literal, new_figure, show_image
 
@@ -23,14 +26,14 @@ def mosaic(tiles: np.ndarray, columns: int) -> np.ndarray:
     return grid.reshape(rows * (height + 1), columns * (width + 1), *channels)[:-1, :-1]
 
 
-def find_layer(model: Any, layer: Any) -> Any:
+def find_layer(model: Layer, layer: Layer | str) -> Layer:
     layers = list(model.walk())
     if found := [each for each in layers if each is layer or each.name == layer]:
         return found[0]
     raise ValueError(f"No layer is {layer!r}. Choose from {', '.join(x.name for x in layers)}.")
 
 
-def filters(model: Any, layer: Any = None, count: int = 64) -> Figure:
+def filters(model: Layer, layer: Layer | str | None = None, count: int = 64) -> Figure:
     """The kernel of a layer, by default the first: a Conv2D, or a Dense on square images.
 
     A filter with several input channels is a row of tiles, unless they are red, green and blue.
@@ -61,12 +64,12 @@ def filters(model: Any, layer: Any = None, count: int = 64) -> Figure:
     return figure
 
 
-def outputs_of_layers(model: Any, x: Any) -> dict[Any, np.ndarray]:
+def outputs_of_layers(model: Layer, x: np.ndarray) -> dict[str, np.ndarray]:
     """What each innermost layer returns, in the order in which they run."""
     outputs = {}
 
-    def noting(kind: type) -> type:
-        def __call__(self: Any, *args: Any, **named: Any) -> Any:
+    def noting(kind: type[Layer]) -> type:
+        def __call__(self: Layer, *args: object, **named: object) -> object:
             result = kind.__call__(self, *args, **named)
             if isinstance(result, Tensor):
                 outputs[self.name] = result.numpy()
@@ -85,7 +88,9 @@ def outputs_of_layers(model: Any, x: Any) -> dict[Any, np.ndarray]:
     return outputs
 
 
-def feature_maps(model: Any, image: Any, layer: Any = None, count: int = 16) -> Figure:
+def feature_maps(
+    model: Layer, image: ArrayLike, layer: Layer | str | None = None, count: int = 16
+) -> Figure:
     """The channels that each layer, or just `layer`, makes of one image, scaled as for training."""
     x = np.asarray(image, np.float32)
     outputs, maps, previous = outputs_of_layers(model, x[None]), {}, None
@@ -114,7 +119,7 @@ def feature_maps(model: Any, image: Any, layer: Any = None, count: int = 16) -> 
     return figure
 
 
-def gradient_by_layer(model: Any, x: Any, y: Any) -> dict[str, float]:
+def gradient_by_layer(model: Model, x: object, y: object) -> dict[str, float]:
     """The root mean square of the loss's gradient, over each layer's trainable weights."""
     slopes: dict[Tensor, Tensor] = {}
 
@@ -133,7 +138,7 @@ def gradient_by_layer(model: Any, x: Any, y: Any) -> dict[str, float]:
     return sizes
 
 
-def gradient_sizes(models: Any, x: Any, y: Any) -> Figure:
+def gradient_sizes(models: Model | Mapping[str, Model], x: object, y: object) -> Figure:
     """Each layer's gradient on one batch, for a compiled model or a dict of them by title."""
     titled = models if isinstance(models, Mapping) else {models.name: models}
     figure = new_figure(6.5, 3.8)

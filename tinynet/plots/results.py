@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tinynet.plots.canvas import BLUE, Figure, gallery, literal, new_figure, show_image
+from tinynet.plots.canvas import BLUE, Figure, Images, gallery, literal, new_figure, show_image
 from tinynet.utils import class_indices
 
 MOST_NUMBERED = 30  # classes; a wider confusion matrix has colours alone
@@ -33,7 +34,7 @@ class Report(Protocol):
 
 
 def samples(
-    images: Any, labels: Any, class_names: Sequence[str] | None = None, count: int = 32
+    images: Images, labels: ArrayLike, class_names: Sequence[str] | None = None, count: int = 32
 ) -> Figure:
     """The first images of each class in turn, so that sorted data shows every class too."""
     labels = class_indices(labels)
@@ -48,7 +49,7 @@ def samples(
     )
 
 
-def mistakes(report: Report, images: Any, count: int = 24) -> Figure:
+def mistakes(report: Report, images: Images, count: int = 24) -> Figure:
     """The misclassified images with the highest loss. `images` are those that were scored."""
     if len(images) != len(report.actual):
         raise ValueError(f"The report is of {len(report.actual)} images, not {len(images)}.")
@@ -90,15 +91,15 @@ def confusion_matrix(report: Report) -> Figure:
 
 
 def predictions(
-    images: Any, probabilities: Any, class_names: Sequence[str], titles: Sequence[str] = ()
+    images: Images, probabilities: ArrayLike, class_names: Sequence[str], titles: Sequence[str] = ()
 ) -> Figure:
     """Each image as the network saw it, beside its five likeliest classes."""
     columns = min(len(images), 3)
     rows = -(-len(images) // columns)
     figure = new_figure(4.2 * columns, 1.9 * rows)
-    for i, (image, row) in enumerate(zip(images, np.asarray(probabilities), strict=True)):
+    for i, row in zip(range(len(images)), np.asarray(probabilities), strict=True):
         left, right = (figure.add_subplot(rows, 2 * columns, 2 * i + k) for k in (1, 2))
-        show_image(left, image)
+        show_image(left, images[i])
         left.set_title(literal(titles[i], 24) if titles else "", fontsize=9)
         best = np.argsort(row)[-5:]
         names = [literal(class_names[k], 14) for k in best]

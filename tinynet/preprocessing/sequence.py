@@ -1,20 +1,20 @@
 """Sequences of unequal lengths."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tinynet.arguments import look_up
 
 
 def pad_sequences(
-    sequences: Iterable[Sequence[Any]],
+    sequences: Iterable[ArrayLike],
     maxlen: int | None = None,
-    dtype: Any = "int32",
+    dtype: DTypeLike = "int32",
     padding: str = "pre",
     truncating: str = "pre",
-    value: Any = 0.0,
+    value: ArrayLike = 0.0,
 ) -> np.ndarray:
     """One array of (sequences, maxlen, ...). Each is padded or cut at its start or its end."""
     ends = {"pre": True, "post": False}

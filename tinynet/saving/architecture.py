@@ -15,26 +15,23 @@ from tinynet.models.network import Network
 from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
 from tinynet.saving.layout import loose_in
-from tinynet.saving.objects import Json, decode, encode, layer_config, loose_variables
-from tinynet.utils.registry import custom_object_scope
+from tinynet.saving.objects import Json, Spec, decode, encode, layer_config, loose_variables
+from tinynet.utils.registry import CustomObjects, assigned, custom_object_scope
 
 TENSOR = "__keras_tensor__"
 Results = dict[str, list[list[Symbol]]]  # by a layer's name, the outputs of each of its calls
 
 
-def describe(model: Network) -> Json:
+def describe(model: Network) -> Spec:
     """The whole of a file's description of a model, less how it was compiled."""
     shape = model.input_shape if model.graph else model.build_shape
     is_wired = model.graph and not isinstance(model, Sequential)
-    before = loose_variables.set(loose_in(model))
-    try:
+    with assigned(loose_variables, loose_in(model)):
         spec = encode(model)
-    finally:
-        loose_variables.reset(before)
     return spec | {"build_config": {"input_shape": None if is_wired else encode(shape)}}
 
 
-def rebuild(spec: Json, is_built_later: bool = False) -> Model:
+def rebuild(spec: Spec, is_built_later: bool = False) -> Model:
     model = decode(spec)
     if not isinstance(model, Model):
         raise ValueError(f"It describes a {type(model).__name__}, not a model.")
@@ -49,7 +46,7 @@ def rebuild(spec: Json, is_built_later: bool = False) -> Model:
     return model
 
 
-def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Model:
+def model_from_json(json_string: str, custom_objects: CustomObjects | None = None) -> Model:
     """The model that `to_json` describes, with new weights."""
     with custom_object_scope(custom_objects):
         return rebuild(json.loads(json_string))
@@ -64,7 +61,7 @@ def clone_model(model: Model) -> Model:
     return model_from_json(model.to_json(), {thing.__name__: thing for thing in own})
 
 
-def model_config(model: Network) -> dict[str, Json]:
+def model_config(model: Network) -> Spec:
     """What `Model.get_config` gives."""
     config = layer_config(model)
     if not is_ours(type(model).__init__):
@@ -78,7 +75,7 @@ def model_config(model: Network) -> dict[str, Json]:
     return config
 
 
-def graph_config(graph: Graph) -> dict[str, Json]:
+def graph_config(graph: Graph) -> Spec:
     # A symbol's place is its layer's name, which call of that layer it is, and which output.
     calls = defaultdict(list)
     for call in sorted(graph.calls, key=lambda call: call.serial):
@@ -94,13 +91,13 @@ def graph_config(graph: Graph) -> dict[str, Json]:
             return [cuts.get(x.key, x.layer).name, 0, 0]
         return [x.name, calls[x.layer].index(x.call), x.index]
 
-    def argument(x: Any) -> Json:
+    def argument(x: object) -> Json:
         if not isinstance(x, Symbol):
             return encode(x)
         config = {"shape": list(x.shape), "dtype": x.dtype, "keras_history": place(x)}
         return {"class_name": TENSOR, "config": config}
 
-    def end(x: Symbol) -> list[Any]:
+    def end(x: Symbol) -> list[str | int]:
         name, number, index = place(x)
         return [name, number + (x.key not in cuts and is_functional(x.layer)), index]
 
@@ -118,19 +115,19 @@ def is_functional(layer: Layer) -> bool:
     return isinstance(layer, Network) and bool(layer.graph) and not isinstance(layer, Sequential)
 
 
-def model_from_config(kind: Any, config: Mapping[str, Json]) -> Any:
+def model_from_config(kind: type[Network], config: Spec) -> Network:
     """What `Model.from_config` does."""
     if "layers" not in config:
         return kind(**config)
     if issubclass(kind, Sequential):
-        model = kind(decode(config["layers"]), name=config.get("name"))
+        model: Network = kind(decode(config["layers"]), name=config.get("name"))
     else:
         model = kind(*wire_up(config), name=config.get("name"))
     model._trainable = bool(config.get("trainable", True))  # each layer has said for itself
     return model
 
 
-def wire_up(config: Mapping[str, Json]) -> tuple[Any, ...]:
+def wire_up(config: Spec) -> tuple[object, object]:
     """Call the layers as the config says. Returns the model's inputs and outputs."""
     layers = {spec["name"]: decode(spec) for spec in config["layers"]}
     results = {
@@ -153,7 +150,8 @@ def wire_up(config: Mapping[str, Json]) -> tuple[Any, ...]:
             ready += blocked.pop(name, [])
     if any(nodes.values()):
         raise ValueError("Its layers wait for each other in a circle.")
-    return tuple(ends(config[key], layers, results) for key in ("input_layers", "output_layers"))
+    inputs, outputs = config["input_layers"], config["output_layers"]
+    return ends(inputs, layers, results), ends(outputs, layers, results)
 
 
 def arguments(spec: Json, results: Results) -> Any:
@@ -169,7 +167,7 @@ def arguments(spec: Json, results: Results) -> Any:
     return decode(spec)
 
 
-def ends(spec: Json, layers: Mapping[str, Layer], results: Results) -> Any:
+def ends(spec: Spec | list[Any], layers: Mapping[str, Layer], results: Results) -> object:
     if isinstance(spec, dict):
         return {key: ends(each, layers, results) for key, each in spec.items()}
     if not isinstance(spec[0], str):
@@ -178,7 +176,7 @@ def ends(spec: Json, layers: Mapping[str, Layer], results: Results) -> Any:
     return results[name][number - is_functional(layers[name])][index]
 
 
-def forget_default_training(spec: Json) -> None:
+def forget_default_training(spec: Spec) -> None:
     """Earlier releases of Keras 3 noted `training=False` on each call of a layer such as Dropout,
     and overrode it in `fit`. Taken at its word, it would keep the layer from training."""
     for layer in spec.get("config", {}).get("layers", ()):

@@ -21,7 +21,7 @@ from tinynet.origins import is_ours
 from tinynet.saving import layout
 from tinynet.saving.containers import Hdf5, hdf5_bytes, read_zip, refusing, write_zip
 from tinynet.saving.formats import FORMAT, refuse_broken
-from tinynet.saving.objects import Json, encode
+from tinynet.saving.objects import Json, Spec, encode
 from tinynet.seeds import KeyStream
 from tinynet.utils import Scaled
 
@@ -59,9 +59,7 @@ def take_up(
 BackupAndRestore.take_up = take_up
 
 
-def identity(
-    model: Any, initial_epoch: int, run: Run, callbacks: list[Callback]
-) -> dict[str, Json]:
+def identity(model: Model, initial_epoch: int, run: Run, callbacks: list[Callback]) -> Spec:
     """What must be the same for one run to take up another. Seeds that nobody chose need not."""
     data, held_out, batch_size, shuffle = run
     found = {
@@ -79,19 +77,19 @@ def identity(
     return json.loads(json.dumps(encode(found)))
 
 
-def layers_and_weights(model: Any, holdings: layout.Holdings) -> dict[str, Json]:
+def layers_and_weights(model: Model, holdings: layout.Holdings) -> Spec:
     return {
         "layers": [[settings(x), [w.shape for w in holdings[x]]] for x in model.walk()],
         "trainable weights": [weight.trainable for weight in layout.flat(holdings)],
     }
 
 
-def holdings_in(saved: dict[str, Any], model: Any) -> layout.Holdings:
+def holdings_in(saved: Spec, model: Model) -> layout.Holdings:
     """The weights that a backup has values for."""
     return model.weights_by_layer() if saved["version"] else layout.without_loose(model)
 
 
-def differences(saved: dict[str, Any], identity: dict[str, Json], model: Any) -> list[str]:
+def differences(saved: Spec, identity: Spec, model: Model) -> list[str]:
     is_same: Callable[[Json, Json], bool] = operator.eq
     if not saved["version"]:
         is_same = is_same_in_shared_settings
@@ -109,7 +107,7 @@ def is_same_in_shared_settings(ours: Json, theirs: Json) -> bool:
     return ours == theirs
 
 
-def settings(thing: Any) -> Json:
+def settings(thing: object) -> object:
     """Of a user's object only the class counts, since its attributes may be state."""
     if isinstance(thing, list | tuple | dict):
         return nests.apply(settings, thing)
@@ -136,7 +134,7 @@ def checksum(array: Scaled) -> str:
 
 
 def write(
-    path: Where, model: Any, callbacks: list[Callback], header: dict[str, Json], epochs_done: int
+    path: Where, model: Model, callbacks: list[Callback], header: Spec, epochs_done: int
 ) -> None:
     refuse_broken(model, path)
     optimizer, arrays = model.optimizer, Hdf5()
@@ -154,7 +152,7 @@ def write(
     write_zip(path, {STATE: content, ARRAYS: hdf5_bytes(arrays)})
 
 
-def read(path: Where) -> dict[str, Any]:
+def read(path: Where) -> Spec:
     with refusing(path):
         members = read_zip(path, [STATE, ARRAYS])
         if members[STATE]["format"] != FORMAT:
@@ -164,7 +162,7 @@ def read(path: Where) -> dict[str, Any]:
         return saved | {"state": unpack(members[STATE]["state"], members[ARRAYS].arrays)}
 
 
-def restore(model: Any, callbacks: list[Callback], saved: dict[str, Any]) -> None:
+def restore(model: Model, callbacks: list[Callback], saved: Spec) -> None:
     state, optimizer = saved["state"], model.optimizer
     weights = layout.flat(holdings_in(saved, model))
     for weight, values in zip(weights, state["weights"], strict=True):
@@ -194,7 +192,7 @@ def restore(model: Any, callbacks: list[Callback], saved: dict[str, Any]) -> Non
     np.random.set_state(state["generators"][1])  # noqa: NPY002
 
 
-def remembered(callback: Callback) -> dict[str, Any]:
+def remembered(callback: Callback) -> dict[str, object]:
     names = vars(callback) if callback.remembered is None else callback.remembered
     values = {name: getattr(callback, name) for name in names if name not in ("model", "params")}
     return {
@@ -202,12 +200,12 @@ def remembered(callback: Callback) -> dict[str, Any]:
     }
 
 
-def is_data(value: Any) -> bool:
+def is_data(value: object) -> bool:
     is_array = isinstance(value, np.ndarray | np.generic | Tensor) and value.dtype.kind in "biuf"
     return is_array or isinstance(value, PLAIN)
 
 
-def pack(value: Any, arrays: dict[str, np.ndarray]) -> Json:
+def pack(value: object, arrays: dict[str, np.ndarray]) -> object:
     """JSON that keeps tuples, the keys of dicts and arrays as they are."""
     if isinstance(value, np.ndarray | np.generic | Tensor):
         arrays[name := str(len(arrays))] = np.asarray(value)

@@ -1,13 +1,11 @@
 """Limits on what building a model from a file's description may cost."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from tinynet.layers.layer import Layer
-from tinynet.layers.symbolic import Symbol, overseer
+from tinynet.layers.symbolic import Symbol
 from tinynet.origins import is_ours
 
 MOST_VALUES = 2**34  # of one example, going into a layer or coming out
@@ -49,12 +47,3 @@ class Budget:
                 raise ValueError(
                     f"The shape {x.shape} is above the limit of {MOST_VALUES:,} values."
                 )
-
-
-@contextmanager
-def limited_to(values: int) -> Iterator[None]:
-    before = overseer.set(Budget(values))
-    try:
-        yield
-    finally:
-        overseer.reset(before)

@@ -12,12 +12,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tinynet.files import Where, atomic
 from tinynet.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from h5py import Dataset, Group
 
 MIB = 1 << 20
 UNPACKED_ALWAYS, UNPACKED_RATIO = 256 * MIB, 10  # a zip may unpack to the larger of these
@@ -58,7 +62,7 @@ def refusing(path: Where) -> Iterator[None]:
         raise ValueError(f"Cannot load {path}. It is damaged or unsupported ({cause}).") from error
 
 
-def write_zip(path: Where, members: Mapping[str, Any]) -> None:
+def write_zip(path: Where, members: Mapping[str, object]) -> None:
     """A member is bytes, or else is written as JSON."""
     contents = {n: x if isinstance(x, bytes) else json.dumps(x) for n, x in members.items()}
     with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
@@ -91,7 +95,7 @@ def read_zip(path: Where, names: list[str]) -> dict[str, Any]:
 
 
 @functools.cache
-def imported_h5py() -> Any:
+def imported_h5py() -> ModuleType:
     with uninterrupted():
         import h5py
     return h5py
@@ -162,7 +166,7 @@ def read_hdf5(source: bytes) -> Hdf5:
     return content
 
 
-def members_of(group: Any) -> list[str]:
+def members_of(group: "Group") -> list[str]:
     """To sort them, the HDF5 library builds a table, and crashes if damage cuts that short."""
     names: list[bytes] = []
     group.id.links.iterate(names.append, order=imported_h5py().h5.ITER_NATIVE)
@@ -183,7 +187,7 @@ def refuse_broken_heaps(source: bytes) -> None:
             raise ValueError("It is damaged: a heap of strings in it does not add up.")
 
 
-def refuse_unusual(name: str, dataset: Any) -> None:
+def refuse_unusual(name: str, dataset: "Dataset") -> None:
     h5py = imported_h5py()
     if dataset.is_virtual or dataset.external:
         raise ValueError(f"{name!r} links to values in another file, and tinynet follows no link.")
@@ -197,7 +201,7 @@ def refuse_unusual(name: str, dataset: Any) -> None:
         raise ValueError(f"{name!r} claims more values than the file holds: {dataset.shape}.")
 
 
-def as_text(value: Any) -> Any:
+def as_text(value: Any) -> str | list[object]:
     if np.ndim(value):
         return [as_text(each) for each in value]
     return value.decode() if isinstance(value, bytes) else str(value)

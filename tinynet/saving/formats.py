@@ -6,9 +6,8 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,16 +16,17 @@ from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor
 from tinynet.files import Where, atomic, refuse_suffix
 from tinynet.layers.layer import Layer, symbols_for
-from tinynet.layers.symbolic import Symbol, trial_training
+from tinynet.layers.symbolic import Symbol, overseer, trial_training
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
+from tinynet.optimizers import Optimizer
 from tinynet.origins import refuse_overridden
 from tinynet.saving import architecture, layout, legacy
-from tinynet.saving.budget import limited_to
+from tinynet.saving.budget import Budget
 from tinynet.saving.containers import Hdf5, hdf5_bytes, read_hdf5, read_zip, refusing, write_zip
 from tinynet.saving.layout import Holdings
-from tinynet.saving.objects import Json, decode, encode
+from tinynet.saving.objects import Spec, decode, encode
 from tinynet.utils import registry
 
 FORMAT = 1  # of tinynet's own member; raise it when an older tinynet would misread the file
@@ -80,17 +80,21 @@ def refuse_to_save(model: Model, filepath: Where, overwrite: bool, weights_only:
     refuse_suffix(filepath, weights_only)
     if not overwrite and os.path.exists(filepath):
         raise FileExistsError(f"{filepath} exists already, and overwrite is False.")
-    if not model.built:
-        raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
+    refuse_unbuilt(model)
     refuse_hooks(model, f"{SAVING_HOOKS} {LOADING_HOOKS}")
     refuse_replaced_weights(model)
     refuse_broken(model, filepath)
 
 
+def refuse_unbuilt(model: Model) -> None:
+    if not model.built:
+        raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
+
+
 def refuse_replaced_weights(model: Model) -> None:
     """A layer notices an assignment to its attribute, but not one to an entry of its list."""
     for layer in model.walk():
-        held: list[Any] = [*layer.held(Tensor), *layer.held(np.ndarray)]
+        held: list[Tensor | np.ndarray] = [*layer.held(Tensor), *layer.held(np.ndarray)]
         others = {x.shape for x in held if not isinstance(x, Variable)}
         for weight in set(layer.own_weights) - set(layer.held(Variable)):
             if weight.shape in others:
@@ -123,8 +127,10 @@ def write_hdf5(filepath: Where, content: Hdf5) -> None:
         draft.write_bytes(hdf5_bytes(content))
 
 
-def weights_file(model: Model, optimizer: Any) -> Hdf5:
-    groups: dict[str, list[Any]] = {**layout.weight_groups(model, model.weights_by_layer())}
+def weights_file(model: Model, optimizer: Optimizer | None) -> Hdf5:
+    groups: dict[str, Sequence[Tensor | np.ndarray]] = {
+        **layout.weight_groups(model, model.weights_by_layer())
+    }
     if optimizer:
         groups["optimizer/vars"] = layout.optimizer_values(optimizer, model.trainable_weights)
     arrays = {
@@ -133,9 +139,9 @@ def weights_file(model: Model, optimizer: Any) -> Hdf5:
     return Hdf5(arrays, groups=list(groups))
 
 
-def legacy_file(model: Model, optimizer: Any) -> Hdf5:
+def legacy_file(model: Model, optimizer: Optimizer | None) -> Hdf5:
     content = Hdf5()
-    groups: dict[str, list[Any]] = {
+    groups: dict[str, Sequence[Tensor | np.ndarray]] = {
         f"model_weights/{name}": weights for name, weights in legacy.groups_to_write(model).items()
     }
     if optimizer:
@@ -154,7 +160,7 @@ def legacy_file(model: Model, optimizer: Any) -> Hdf5:
 
 def load_model(
     filepath: Where,
-    custom_objects: Mapping[str, Any] | None = None,
+    custom_objects: registry.CustomObjects | None = None,
     compile: bool = True,
     safe_mode: bool = True,  # there is no other mode
 ) -> Model:
@@ -169,7 +175,8 @@ def load_model(
             architecture.forget_default_training(config)
         if extras and extras["format"] > FORMAT:
             raise ValueError(f"A newer tinynet wrote it, in format {extras['format']}. Upgrade.")
-        with limited_to(sum(array.size for array in content.arrays.values())):
+        budget = Budget(sum(array.size for array in content.arrays.values()))
+        with registry.assigned(overseer, budget):
             model = architecture.rebuild(config, is_built_later="build_shapes" in (extras or {}))
             build_the_rest(model, content, extras)
         if not extras:
@@ -184,7 +191,7 @@ def load_model(
         return model
 
 
-def build_the_rest(model: Model, content: Hdf5, extras: Json) -> None:
+def build_the_rest(model: Model, content: Hdf5, extras: Spec | None) -> None:
     """Layers that a prediction never calls, such as a head that is used only while training."""
     if extras and "build_shapes" in extras:
         for layer, shapes in zip(model.walk(), extras["build_shapes"]):
@@ -193,11 +200,8 @@ def build_the_rest(model: Model, content: Hdf5, extras: Json) -> None:
             elif shapes and not layer.built:  # a user called `build` with something else
                 layer.build(shapes)
     elif not model.graph and model.build_shape and has_weights_for_unbuilt(model, content):
-        before = trial_training.set(True)
-        try:
+        with registry.assigned(trial_training, True):
             model.infer(symbols_for(model.build_shape))
-        finally:
-            trial_training.reset(before)
 
 
 def has_weights_for_unbuilt(model: Model, content: Hdf5) -> bool:
@@ -209,11 +213,10 @@ def has_weights_for_unbuilt(model: Model, content: Hdf5) -> bool:
     return any(name.startswith(unbuilt) for name in content.arrays)
 
 
-def load_weights(model: Model, filepath: Where, **others: Any) -> None:
+def load_weights(model: Model, filepath: Where, **others: object) -> None:
     """From any of the formats. Sets all of the weights, or none of them if one does not fit."""
     refuse_unsupported("load_weights", **others)
-    if not model.built:
-        raise ValueError(f"{model.name!r} has no weights yet. Give it an Input, or call it.")
+    refuse_unbuilt(model)
     with refusing(filepath):
         config, content, extras, _ = read(filepath)
         if config and not extras:
@@ -223,7 +226,7 @@ def load_weights(model: Model, filepath: Where, **others: Any) -> None:
             set_optimizer(model, content, filepath, loaded)
 
 
-def read(filepath: Where) -> tuple[Json, Hdf5, Json, str]:
+def read(filepath: Where) -> tuple[Spec | None, Hdf5, Spec | None, str]:
     """The model's description, its weights, what only tinynet keeps, and Keras's version."""
     with open(filepath, "rb") as file:
         start = file.read(4)
@@ -257,7 +260,7 @@ def stored(content: Hdf5, group: str) -> list[np.ndarray]:
 
 
 def set_weights(
-    model: Model, content: Hdf5, config: Json, extras: Json, filepath: Where
+    model: Model, content: Hdf5, config: Spec | None, extras: Spec | None, filepath: Where
 ) -> list[Variable]:
     """Returns the weights that the file has values for."""
     holdings = model.weights_by_layer()
@@ -281,7 +284,7 @@ def set_weights(
 
 
 def match(
-    model: Model, holdings: Holdings, content: Hdf5, config: Json, extras: Json
+    model: Model, holdings: Holdings, content: Hdf5, config: Spec | None, extras: Spec | None
 ) -> list[tuple[Variable, np.ndarray]]:
     prefix = "" if "layer_names" in content.attributes else "model_weights/"
     if (names := content.attributes.get(f"{prefix}layer_names")) is None:
@@ -324,8 +327,8 @@ def set_optimizer(model: Model, content: Hdf5, filepath: Where, loaded: list[Var
         )
 
 
-def compile_as(model: Model, training: Json) -> None:
-    def scorers(key: str, family: str) -> Any:
+def compile_as(model: Model, training: Spec) -> None:
+    def scorers(key: str, family: str) -> object:
         found = decode(training.get(key), family)
         return nests.apply(lambda x: (isinstance(x, str) and registry.find(x)) or x, found)
 

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tinynet.arguments import snake_case
 from tinynet.autodiff import Tensor
 from tinynet.layers.layer import BOOKKEEPING, Layer
 from tinynet.layers.recurrent import Recurrent
 from tinynet.layers.variable import Variable
+from tinynet.models.model import Model
 from tinynet.models.network import Network
 from tinynet.optimizers import Optimizer, RMSprop
-from tinynet.saving.objects import class_name
+from tinynet.saving.objects import Spec, class_name
 
+T = TypeVar("T")
 Holdings = dict[Layer, list[Variable]]
 
 
@@ -28,7 +31,7 @@ def without_loose(model: Layer) -> Holdings:
     return {layer: layer.own_weights for layer in model.walk()}
 
 
-def values_of(x: Any) -> np.ndarray:
+def values_of(x: Tensor | ArrayLike) -> np.ndarray:
     return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
 
 
@@ -49,7 +52,7 @@ def weight_groups(model: Layer, holdings: Holdings) -> dict[str, list[Variable]]
     return groups
 
 
-def paths_to_layers(thing: Any, path: str, met: set[Layer]) -> Iterator[tuple[str, Layer]]:
+def paths_to_layers(thing: object, path: str, met: set[Layer]) -> Iterator[tuple[str, Layer]]:
     parts = list(named_parts(thing))
     if isinstance(thing, Layer) and thing not in met:
         met.add(thing)
@@ -63,7 +66,7 @@ def paths_to_layers(thing: Any, path: str, met: set[Layer]) -> Iterator[tuple[st
         yield from paths_to_layers(part, f"{path}{name}/", met)
 
 
-def named_parts(container: Any) -> Iterator[tuple[str, Any]]:
+def named_parts(container: object) -> Iterator[tuple[str, object]]:
     """What a list or dict holds goes by its class: dense, dense_1, and so on."""
     counts: Counter[str] = Counter()
     container = list(container.values()) if isinstance(container, dict) else container
@@ -74,7 +77,7 @@ def named_parts(container: Any) -> Iterator[tuple[str, Any]]:
             counts[name] += 1
 
 
-def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[Any]]) -> list[Any]:
+def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[T]]) -> list[T]:
     """From each weight's list of slots to Keras's one list."""
     return [x for part in (zip(*slots) if isinstance(optimizer, RMSprop) else slots) for x in part]
 
@@ -82,11 +85,11 @@ def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[Any]]) -> list
 def optimizer_values(optimizer: Optimizer, weights: Sequence[Tensor]) -> list[np.ndarray]:
     """The number of steps, the learning rate unless a schedule sets it, then the slots."""
     rate = [] if callable(optimizer.rate_or_schedule) else [np.float32(optimizer.learning_rate)]
-    slots = [
+    slots: list[Sequence[Tensor | np.ndarray]] = [
         optimizer.state.get(w, [np.zeros(w.shape, w.dtype)] * len(optimizer.slots)) for w in weights
     ]
-    values = [np.int64(optimizer.iterations), *rate, *slots_in_order(optimizer, slots)]
-    return list(map(values_of, values))
+    arrays = slots_in_order(optimizer, slots)
+    return list(map(values_of, (np.int64(optimizer.iterations), *rate, *arrays)))
 
 
 def restore_optimizer(
@@ -107,7 +110,7 @@ def restore_optimizer(
     return True
 
 
-def counters_of(model: Any) -> dict[str, Any]:
+def counters_of(model: Model) -> Spec:
     """With the weights and the optimizer's state, all that decides how training goes on."""
     return {
         "shuffle_seed": model.shuffle_seed,
@@ -117,7 +120,7 @@ def counters_of(model: Any) -> dict[str, Any]:
     }
 
 
-def restore_counters(model: Any, counters: dict[str, Any], weights: Sequence[Variable]) -> None:
+def restore_counters(model: Model, counters: Spec, weights: Sequence[Variable]) -> None:
     model.shuffle_seed = abs(int(counters["shuffle_seed"]))
     for stream, (seed, count) in zip(model.key_streams(), counters["key_streams"], strict=True):
         stream.seed, stream.count = int(seed), int(count)

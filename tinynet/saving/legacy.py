@@ -6,13 +6,12 @@ So their order depends on what was frozen at the time, whatever is frozen now.
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any
 
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import Variable
 from tinynet.models.network import Network
 from tinynet.saving.layout import Holdings, flat
-from tinynet.saving.objects import Json
+from tinynet.saving.objects import Spec
 
 OWN_GROUP = "top_level_model_weights"
 
@@ -37,7 +36,12 @@ def groups_to_write(model: Network) -> dict[str, list[Variable]]:
 
 
 def as_stored(
-    model: Network, layer: Layer, holdings: Holdings, names: list[str], spec: Json, extras: Json
+    model: Network,
+    layer: Layer,
+    holdings: Holdings,
+    names: list[str],
+    spec: Spec | None,
+    extras: Spec | None,
 ) -> list[Variable]:
     """The weights of one outermost layer, in the order of the file's `names` for them."""
     parts = inside(layer, holdings)
@@ -65,7 +69,7 @@ def as_stored(
     return weights
 
 
-def names_in(spec: Json) -> Iterator[str]:
+def names_in(spec: Spec) -> Iterator[str]:
     yield spec["config"].get("name")
     for inner in spec["config"].get("layers", ()):
         yield from names_in(inner)
@@ -90,7 +94,7 @@ def matched_by_name(names: list[str], weights: list[Variable]) -> dict[str, Vari
 
 def refuse_signs_of_a_swap(names: Mapping[Variable, str], parts: list[list[Variable]]) -> None:
     """Keras numbers layers as they are made, so dense_2 should not land before an equal dense_1."""
-    latest: dict[Any, int] = {}
+    latest: dict[tuple[object, ...], int] = {}
     for weights in parts:
         if found := re.search(r"([^/]*?)(?:_(\d+))?/[^/]*$", names.get(weights[0], "")):
             kind, number = (found[1], *(w.shape for w in weights)), int(found[2] or 0)

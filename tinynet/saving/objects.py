@@ -4,9 +4,10 @@ in a table: nothing is imported by it."""
 import functools
 import inspect
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -22,9 +23,12 @@ from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
 from tinynet.utils import registry
 
-Json = Any
+P = ParamSpec("P")
+T = TypeVar("T")
+Json = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
+Spec = dict[str, Any]  # a JSON object in Keras's layout, in which each key has a type of its own
 
-FAMILIES: dict[str, tuple[Any, type]] = {  # by Keras's module
+FAMILIES: dict[str, tuple[ModuleType, type]] = {  # by Keras's module
     "keras.layers": (layers, Layer),
     "keras.initializers": (initializers, initializers.Initializer),
     "keras.regularizers": (regularizers, regularizers.Regularizer),
@@ -37,34 +41,35 @@ MODELS = {"Sequential": Sequential, "Functional": Model, "InputLayer": InputLaye
 OPS_MODULE = "keras.src.ops.numpy"
 
 # The layers met so far in one model, since one layer can be part of several nested models.
-_seen: ContextVar[dict[Any, Any] | None] = ContextVar("seen", default=None)
+_seen: ContextVar[dict[object, Any] | None] = ContextVar("seen", default=None)
 # The variables that the model being described holds, and that none of its layers made.
 loose_variables: ContextVar[Container[Variable]] = ContextVar("loose_variables", default=())
 
 
-def remembering_layers(function: Any) -> Any:
+def remembering_layers(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
-    def run(*args: Any) -> Any:
+    def run(*args: P.args, **named: P.kwargs) -> T:
         if _seen.get() is not None:
-            return function(*args)
-        before = _seen.set({})
-        try:
-            return function(*args)
-        finally:
-            _seen.reset(before)
+            return function(*args, **named)
+        with registry.assigned(_seen, {}):
+            return function(*args, **named)
 
     return run
 
 
-def class_name(thing: Any) -> str:
+def class_name(thing: object) -> str:
     return "Functional" if type(thing) is Model else type(thing).__name__
 
 
 # ---- Writing
 
 
+@overload
+def encode(value: Layer | dict[str, Any]) -> Spec: ...
+@overload
+def encode(value: object) -> Json: ...
 @remembering_layers
-def encode(value: Any) -> Json:
+def encode(value: object) -> Json:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
@@ -84,15 +89,15 @@ def encode(value: Any) -> Json:
     return spec
 
 
-def encode_array(array: np.ndarray | Tensor) -> Json:
+def encode_array(array: np.ndarray | Tensor) -> Spec:
     config = {"value": np.asarray(array).tolist(), "dtype": array.dtype.name}
-    spec: Json = {"class_name": "__numpy__", "config": config}
+    spec: Spec = {"class_name": "__numpy__", "config": config}
     if isinstance(array, Variable) and array in loose_variables.get():
         spec["variable"] = {"name": array.name, "trainable": array.is_parameter}
     return spec
 
 
-def encode_function(function: Any) -> Json:
+def encode_function(function: registry.Maker) -> Json:
     tables = (activations.BY_NAME, metrics.BY_NAME)
     if name := next((name for known in tables for name in known if known[name] is function), None):
         return name
@@ -100,7 +105,7 @@ def encode_function(function: Any) -> Json:
     return {"module": "builtins", "class_name": "function", "config": name, "registered_name": name}
 
 
-def encode_object(thing: Any) -> Json:
+def encode_object(thing: object) -> Spec:
     kind, name = type(thing), class_name(thing)
     if isinstance(thing, Arithmetic):
         config = {"name": thing.name}
@@ -120,7 +125,7 @@ def encode_object(thing: Any) -> Json:
             f"Cannot save {thing!r}, which has no get_config(). Give one to it, or to the layer "
             "that holds it; or save the weights alone with save_weights."
         )
-    if not (isinstance(thing, Layer) and is_ours(kind.get_config)):  # which has encoded it
+    if not (isinstance(thing, Layer) and is_ours(type(thing).get_config)):  # which has encoded it
         config = encode(config)
     spec = {"module": module, "class_name": name, "config": config, "registered_name": None}
     if kind is Model:
@@ -132,7 +137,7 @@ def encode_object(thing: Any) -> Json:
     return spec
 
 
-def layer_config(layer: Layer) -> dict[str, Json]:
+def layer_config(layer: Layer) -> Spec:
     """What `Layer.get_config` gives: the arguments that make an equal layer."""
     kind = type(layer)
     config = {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype}
@@ -186,18 +191,18 @@ def decode(spec: Json, family: str = "keras.layers") -> Any:
     return seen[key]
 
 
-def decode_array(config: Json) -> np.ndarray:
+def decode_array(config: Spec) -> np.ndarray:
     is_integer = re.fullmatch(r"u?int\d+|bool", str(config.get("dtype")))
     return np.array(config["value"], config["dtype"] if is_integer else np.float32)
 
 
-def decode_argument(key: str, value: Json, family: str) -> Any:
+def decode_argument(key: str, value: Json, family: str) -> object:
     if isinstance(value, str) and key.endswith("activation"):  # as .h5 files name a user's function
         return registry.find(value) or value
     return decode(value, family)
 
 
-def decode_function(name: str, module: str | None) -> Any:
+def decode_function(name: str, module: str | None) -> registry.Maker:
     if found := registry.find(name, name.rpartition(">")[2]):
         return found
     if str(module).startswith("keras"):
@@ -207,7 +212,7 @@ def decode_function(name: str, module: str | None) -> Any:
     raise unknown("function", name)
 
 
-def make(spec: Json, family: str) -> Any:
+def make(spec: Spec, family: str) -> object:
     name, config, module = spec["class_name"], dict(spec["config"]), spec.get("module", family)
     if name == "__numpy__":
         dtype = np.float64 if config["dtype"] == "float64" else decode_array(config).dtype

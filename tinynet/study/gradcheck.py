@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tinynet import backend
 from tinynet.autodiff import Node, Tensor, as_tensor, backpropagate, gradient_in, no_grad
@@ -62,7 +62,7 @@ class GradCheck:
         return "\n".join([headline, *self.details(), self.diagnosis]).rstrip()
 
 
-def gradcheck(f: Callable[..., Any], *arrays: Any, tolerance: float = 1e-4) -> GradCheck:
+def gradcheck(f: Callable[..., object], *arrays: ArrayLike, tolerance: float = 1e-4) -> GradCheck:
     """Check, in float64, the gradient of `f` for each array and for each weight that `f` uses.
 
     `f` is a function of tensors, a layer or a model. If the check fails, each op is tried alone.
@@ -123,7 +123,7 @@ def tensors_behind(output: Tensor) -> list[Tensor]:
 
 
 def compare(
-    run: Callable[[], Any],
+    run: Callable[[], object],
     tensors: dict[str, Tensor],
     limits: dict[str, int],
     tolerance: float,

@@ -5,10 +5,11 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tinynet.models.model import Model
 from tinynet.study.tables import aligned
 from tinynet.utils import class_indices
 
@@ -64,7 +65,7 @@ class Report:
         both = self.confusion_matrix.sum(0) + self.support
         return 2 * self.confusion_matrix.diagonal() / np.maximum(both, 1)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         scores = {key: getattr(self, key) for key in ("precision", "recall", "f1", "support")}
         return {
             "loss": self.loss,
@@ -77,7 +78,7 @@ class Report:
             "confusion_matrix": self.confusion_matrix.tolist(),
         }
 
-    def to_csv(self, sources: Sequence[Any] | np.ndarray | None = None) -> str:
+    def to_csv(self, sources: Sequence[object] | np.ndarray | None = None) -> str:
         """A row for each example. `sources` says which it is; the default is its index."""
         names = [as_cell(name) for name in self.class_names]
         images = map(as_cell, range(len(self.actual)) if sources is None else sources)
@@ -101,14 +102,14 @@ class Report:
         return "\n".join(lines)
 
 
-def as_cell(value: Any) -> str:
+def as_cell(value: object) -> str:
     """A spreadsheet would take some text for a formula, unless an apostrophe comes first."""
     text = str(value)
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not text[1:].isdecimal()
     return "'" * is_formula + text
 
 
-def class_probabilities(model: Any, x: Any, batch_size: int = 128) -> np.ndarray:
+def class_probabilities(model: Model, x: object, batch_size: int = 128) -> np.ndarray:
     """(examples, classes), whether the model ends in a softmax, one sigmoid, or logits."""
     outputs = model.predict(x, batch_size, verbose=0)
     if outputs.ndim != 2:
@@ -125,7 +126,11 @@ def class_probabilities(model: Any, x: Any, batch_size: int = 128) -> np.ndarray
 
 
 def classification_report(
-    model: Any, x: Any, y: Any, class_names: Sequence[str] | None = None, batch_size: int = 128
+    model: Model,
+    x: object,
+    y: ArrayLike,
+    class_names: Sequence[str] | None = None,
+    batch_size: int = 128,
 ) -> Report:
     """Score `model` on `x`. The names default to those that the model remembers, or numbers."""
     probabilities, actual = class_probabilities(model, x, batch_size), class_indices(y)

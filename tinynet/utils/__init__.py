@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tinynet import ops, seeds
 from tinynet.autodiff import holds_tracked
@@ -35,7 +36,7 @@ def clear_session(free_memory: bool = True) -> None:
     name_counts.clear()
 
 
-def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
+def to_categorical(x: ArrayLike, num_classes: int | None = None) -> np.ndarray:
     """Turn integer labels of shape (...) or (..., 1) into one-hot rows (..., num_classes)."""
     labels = np.asarray(x, np.float64)
     if labels.ndim > 1 and labels.shape[-1] == 1:
@@ -46,7 +47,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> np.ndarray:
     return (labels[..., None] == classes).astype(np.float32)
 
 
-def class_indices(labels: Any) -> np.ndarray:
+def class_indices(labels: ArrayLike) -> np.ndarray:
     """From integer labels or one-hot rows."""
     labels = np.asarray(labels)
     return labels.argmax(1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.reshape(-1)
@@ -85,8 +86,8 @@ class Scaled:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, key: Any) -> "Scaled":
+    def __getitem__(self, key: int | slice | list[int] | np.ndarray) -> "Scaled":
         return replace(self, values=self.values[key])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.values.astype(np.float32) / self.divisor, dtype)

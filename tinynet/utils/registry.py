@@ -3,24 +3,27 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
+Maker = Callable[..., object]  # a class or a function
+M = TypeVar("M", bound=Maker)
+CustomObjects = Mapping[str, Maker]
 
-_registered: dict[str, Any] = {}
-_in_scope: ContextVar[Mapping[str, Any] | None] = ContextVar("custom_objects", default=None)
+_registered: dict[str, Maker] = {}
+_in_scope: ContextVar[CustomObjects | None] = ContextVar("custom_objects", default=None)
 
 
-def get_custom_objects() -> dict[str, Any]:
+def get_custom_objects() -> dict[str, Maker]:
     return _registered
 
 
 def register_keras_serializable(
     package: str = "Custom", name: str | None = None
-) -> Callable[[T], T]:
+) -> Callable[[M], M]:
     """A decorator, after which loading finds the class or function without `custom_objects`."""
 
-    def register(thing: Any) -> Any:
+    def register(thing: M) -> M:
         _registered[f"{package}>{name or thing.__name__}"] = thing
         return thing
 
@@ -28,18 +31,24 @@ def register_keras_serializable(
 
 
 @contextmanager
-def custom_object_scope(custom_objects: Mapping[str, Any] | None) -> Iterator[None]:
-    before = _in_scope.set({**(_in_scope.get() or {}), **(custom_objects or {})})
+def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
+    before = variable.set(value)
     try:
         yield
     finally:
-        _in_scope.reset(before)
+        variable.reset(before)
 
 
-def registered_name(thing: Any) -> str:
+@contextmanager
+def custom_object_scope(custom_objects: CustomObjects | None) -> Iterator[None]:
+    with assigned(_in_scope, {**(_in_scope.get() or {}), **(custom_objects or {})}):
+        yield
+
+
+def registered_name(thing: Maker) -> str:
     return next((name for name, known in _registered.items() if known is thing), thing.__name__)
 
 
-def find(*names: str | None) -> Any:
+def find(*names: str | None) -> Maker | None:
     known = {**_registered, **(_in_scope.get() or {})}
     return next((known[name] for name in names if name in known), None)

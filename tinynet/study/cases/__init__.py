@@ -7,9 +7,10 @@ layer's class. Each name has a list of cases.
 import pkgutil
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
 
 import numpy as np
+
+from tinynet.autodiff import Shape
 
 Draw = Callable[[np.random.Generator], np.ndarray]
 KEY = np.array(20260101, np.uint32)
@@ -18,7 +19,9 @@ KEY = np.array(20260101, np.uint32)
 class Case:
     """`function` takes an array for each of `inputs`: a shape, or a function of a generator."""
 
-    def __init__(self, function: Callable[..., Any], *inputs: Any, tolerance: float = 1e-5) -> None:
+    def __init__(
+        self, function: Callable[..., object], *inputs: Shape | Draw, tolerance: float = 1e-5
+    ) -> None:
         self.function, self.inputs, self.tolerance = function, inputs, tolerance
 
     def arrays(self, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,12 +1,15 @@
 """Cases for the core ops."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinynet import autodiff, ops
+from tinynet.autodiff import Shape
 from tinynet.ops import Window
+from tinynet.ops.activation import Activation
 from tinynet.ops.loss import hits
 from tinynet.study.cases import KEY, Case, positive, sparse
 from tinynet.user_ops import guarded
@@ -16,10 +19,10 @@ ODD = Window.of(2, (2, 3), (2, 1), "valid", (1, 2))
 
 
 def dense(
-    rows: Any,
+    rows: int | Shape,
     inputs: int,
     units: int,
-    activation: Any = ops.relu,
+    activation: Activation = ops.relu,
     rate: float = 0,
     density: float = 1,
 ) -> Case:
@@ -29,10 +32,10 @@ def dense(
 
 def conv(
     shape: tuple[int, ...],
-    size: Any,
+    size: int | Shape,
     filters: int,
     *moves: Any,
-    activation: Any = ops.relu,
+    activation: Activation = ops.relu,
     pool: Any = None,
     rate: float = 0,
     tolerance: float = 1e-5,
@@ -47,7 +50,7 @@ def conv(
     return Case(block, shape, kernel, (filters,), tolerance=tolerance)
 
 
-def labelled(function: Any, *shape: int) -> list[Case]:
+def labelled(function: Callable[..., object], *shape: int) -> list[Case]:
     labels = np.arange(np.prod(shape[:-1])).reshape(shape[:-1]) * 7 % shape[-1]
     one_hot = np.eye(shape[-1])[labels]
     return [Case(partial(function, y.astype("float32")), shape) for y in (labels, one_hot)]

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from tinynet import layers, nests, ops
-from tinynet.autodiff import Tensor
+from tinynet.autodiff import Shape, Tensor
 from tinynet.study.cases import Case
 
 ROWS, IMAGES, VOLUMES = (2, 5, 2), (2, 4, 5, 2), (1, 3, 4, 3, 2)
 BY_RANK = {1: ROWS, 2: IMAGES, 3: VOLUMES}
 
 
-def case(kind: str, inputs: list[Any], *args: Any, fixed: Any = None, **named: Any) -> Case:
+def case(
+    kind: str, inputs: list[Shape], *args: object, fixed: np.ndarray | None = None, **named: object
+) -> Case:
     """`fixed` is an input that has no gradient, for a layer that takes no other."""
 
     @functools.cache
-    def built(*shapes: Any) -> layers.Layer:
+    def built(*shapes: Shape) -> layers.Layer:
         layer = getattr(layers, kind)(*args, **named, name=kind)
         layer.compute_output_shape(list(shapes) if len(shapes) > 1 else shapes[0])
         rng = np.random.default_rng(0)  # a bias of 0 or a scale of 1 could hide a fault

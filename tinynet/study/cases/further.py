@@ -1,23 +1,26 @@
 """Cases for the ops behind the further layers and activations."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinynet import ops
-from tinynet.autodiff import Shape
+from tinynet.autodiff import Shape, Tensor
 from tinynet.ops import Window, recurrent, warp
+from tinynet.ops.activation import Activation
 from tinynet.ops.averaging import spatial_max, spatial_mean
 from tinynet.ops.conv_transpose import transposed_conv
 from tinynet.ops.embedding import embed
 from tinynet.ops.image import rescale, upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.rectifiers import mish
-from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
+from tinynet.ops.recurrent import Cell, gru_reset_first_step, gru_step, lstm_step, simple_step
 from tinynet.study.cases import KEY, Case, Draw, positive
 
-GATES = {simple_step: 1, lstm_step: 4, gru_step: 3, recurrent.gru_reset_first_step: 3}
+Step = Callable[..., tuple[Tensor, ...]]
+GATES: dict[Step, int] = {simple_step: 1, lstm_step: 4, gru_step: 3, gru_reset_first_step: 3}
 
 
 def small(*shape: int) -> Draw:
@@ -25,28 +28,28 @@ def small(*shape: int) -> Draw:
 
 
 def rnn(
-    step: Any,
+    step: Step,
     shape: Shape,
     units: int,
     returns: str = "last",
-    activation: Any = ops.tanh,
+    activation: Activation = ops.tanh,
     bias: bool = True,
     state: bool = False,
     **more: Any,
 ) -> Case:
     cell, width = Cell(step, activation), GATES[step] * units
-    inputs: list[Any] = [shape, small(shape[2], width), small(units, width)]
+    inputs: list[Shape | Draw] = [shape, small(shape[2], width), small(units, width)]
     inputs += [(2, width) if step is gru_step else (width,)] * bias
     inputs += [(shape[0], units)] * cell.states * state
 
-    def run(*xs: Any) -> Any:
+    def run(*xs: Tensor) -> Tensor:
         tensors = [*xs[: 3 + bias], *[None] * (not bias), *xs[3 + bias :], None, None][:6]
         return recurrent.recurrence(*tensors, cell, returns, keys=(KEY, np.array(KEY + 1)), **more)
 
     return Case(run, *inputs)
 
 
-def norm(shape: Shape, activation: Any = ops.linear, offset: float = 0) -> Case:
+def norm(shape: Shape, activation: Activation = ops.linear, offset: float = 0) -> Case:
     return Case(
         partial(batch_norm, epsilon=1e-3, activation=activation),
         *(lambda rng: rng.normal(offset, 2, shape), shape[-1:], shape[-1:]),
@@ -58,7 +61,7 @@ def lookup(rows: int, width: int, *shape: int) -> Case:
     return Case(lambda table: embed(table, ids), (rows, width))
 
 
-def deconv(shape: Shape, size: Any, filters: int, *moves: Any, **settings: Any) -> Case:
+def deconv(shape: Shape, size: int | Shape, filters: int, *moves: Any, **settings: Any) -> Case:
     window = Window.of(len(shape) - 2, size, *moves)
     run = partial(transposed_conv, window=window, **settings)
     return Case(run, shape, (*window.size, filters, shape[-1]), (filters,))
