@@ -1,0 +1,44 @@
+"""Random programs mean the same with and without `tn.jit`."""
+
+import pytest
+from random_programs import fault, generate, shrink
+
+import tinynet as tn
+
+
+def check(seed):
+    program, expected = generate(seed)
+    cause = fault(program, expected)
+    assert not cause, f"{program}\n# To shrink it: python tests/random_programs.py {seed}"
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random(seed, kernel_backend):
+    check(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(120, 5120, 50))
+def test_five_thousand(first, kernel_backend):
+    for seed in range(first, first + 50):
+        check(seed)
+
+
+def test_a_jit_that_freezes_numbers_is_caught_and_the_program_shrunk(monkeypatch):
+    def jit(f):
+        def frozen(*args, **named):
+            numbers = (
+                first.setdefault(i, x) if type(x) is float else x for i, x in enumerate(args)
+            )
+            return f(*numbers, **named)
+
+        first, frozen.programs = {}, {f}
+        return frozen
+
+    monkeypatch.setattr(tn, "jit", jit)
+    with tn.use_backend("numpy"):
+        program, cause = next((p, c) for p, e in map(generate, range(20)) if (c := fault(p, e)))
+        shorter, cause = shrink(program, cause)
+    assert cause.startswith("differs")
+    assert len(shorter.statements) < len(program.statements)
+    assert any("rate" in text for _, text in shorter.statements)
