@@ -141,7 +141,7 @@ INTEGERS = """
 {v} = ops.`equal|not_equal|less|greater_equal`({i}, `1|call`)
 {v} = ops.`logical_and|logical_or`({m}, {a} > 0.137)
 {v} = `ops.logical_not({m})|ops.isnan({a})|{m} + {m}|{m} * {m}`
-{v} = ops.`argmax|argmin`({a}, `{axis}|None`, {keep})
+{v} = ops.`argmax|argmin`({steps}, `{axis}|None`, {keep})
 {v} = ops.cast({a} * 2 + 0.137, "`int32|int64|int8`")
 {v} = `{i} * 3 - call|{i} * {i}|-{i}|ops.maximum({i}, 1)|ops.relu({i})|abs({i})`
 {v} = ops.`sum|max|min`(`{i}|{m}`, `None|-1`)
@@ -176,7 +176,7 @@ VIEWS = """
 {v} = ops.pad({a}, {widths}, constant_values=`0|{number}`)
 {v} = ops.take({a}, {index}, {axis})
 {v} = {a}[{before}{index}]
-{v} = {a}[{before}ops.cast(ops.argmax({a}, {axis}).reshape(-1)[:5], "int32")]
+{v} = {a}[{before}ops.cast(ops.argmax({steps}, {axis}).reshape(-1)[:5], "int32")]
 {v} = {a}[np.arange(len({a})), ..., {columns}]
 {v} = {a}[{before}{mask}]
 {v} = {a}[{a} `<|>` {number} + 0.137].sum()
@@ -382,6 +382,10 @@ class Blanks(dict):
     def array(self):
         return self.make("c", self.floats(self.broadcastable()))
 
+    def steps(self):
+        """Values that tie exactly or not at all, even where a function has saturated."""
+        return f"ops.floor({self['a']} * 4 + 0.137)"
+
     def number(self):
         changing = ["rate", "own.scale", "(call + 1)", "np.random.uniform(0.5, 1)", "FLOAT(rate)"]
         return self.r.choice(["2", "0.7", "(-1.5)", *changing])
@@ -497,7 +501,7 @@ class Program:
             texts = [text for where, text in self.statements if where == place]
             return indent("\n".join(texts), " " * spaces)
 
-        step = f"@jit\ndef step(call, rate, x, array):\n    results = []\n{lines('body', 4)}"
+        step = f"@jit\ndef step(call, rate, x, array):\n    results = [-x]\n{lines('body', 4)}"
         around = indent(self.calls["around"], " " * 12)
         calls = CALLS.format_map(self.calls | {"around": around, "between": lines("between", 4)})
         return f"{self.prelude}{lines('setup')}\n\n\n{step}\n    return results\n\n{calls}"
