@@ -13,7 +13,7 @@ import numpy as np
 from workloads import WORKLOADS
 
 WARM_EPOCHS = 3
-ALIKE_TO_THE_PEERS = {"call": "single", "ops": "loop", "subclass": "fit"}
+ALIKE_TO_THE_PEERS = {"call": "single", "ops": "loop", "plain": "loop", "subclass": "fit"}
 
 
 class Clock:
@@ -22,13 +22,13 @@ class Clock:
     def __init__(self, give_up_after: float, cold_epochs: int) -> None:
         self.give_up_after, self.cold_epochs = give_up_after, cold_epochs
         self.seconds: list[float] = []
-        self.logs: dict[str, float] = {}
+        self.logs: list[dict[str, float]] = []
         self.last = time.perf_counter()
 
     def epoch_ended(self, logs: dict[str, float]) -> bool:
         """Returns whether to stop."""
         self.seconds.append(time.perf_counter() - self.last)
-        self.logs = {name: float(value) for name, value in logs.items()}
+        self.logs.append({name: float(value) for name, value in logs.items()})
         self.last = time.perf_counter()
         warm = self.seconds[self.cold_epochs :]
         return len(warm) == WARM_EPOCHS or (bool(warm) and min(warm) > self.give_up_after)
@@ -39,6 +39,15 @@ class Clock:
             epoch()
             if self.epoch_ended({}):
                 return
+
+    def train(self, epoch: Callable[[], float]) -> None:
+        """`repeat`, for an epoch that returns its loss."""
+        self.last = time.perf_counter()
+        while not self.epoch_ended({"loss": epoch()}):
+            pass
+
+    def ms_a_step(self, steps: int) -> float:
+        return 1000 * statistics.median(self.seconds[self.cold_epochs :]) / steps
 
 
 def main(
@@ -56,8 +65,7 @@ def main(
     clock = Clock(float(give_up_ms) / 1000 * workload.steps, 2 if device == "gpu" else 1)
     words = [*setting.split("+"), spelling]
     import_module(f"contenders.{module}").run(task, workload, device, words, clock)
-    seconds = statistics.median(clock.seconds[clock.cold_epochs :])
-    print(json.dumps({"ms": 1000 * seconds / workload.steps, **clock.logs}))
+    print(json.dumps({"ms": clock.ms_a_step(workload.steps), **clock.logs[-1]}))
 
 
 if __name__ == "__main__":

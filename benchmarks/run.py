@@ -4,23 +4,14 @@ Each contender runs each of its settings in a fresh process, and its best one co
 """
 
 import argparse
-import json
 import math
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
+from contest import PATIENCE_SECONDS, Contender, in_fresh_process, print_times
 from workloads import RECIPE_WORKLOADS, WIDE_WORKLOADS, WORKLOADS
-
-
-class Contender(NamedTuple):
-    module: str
-    settings: list[str]
-    is_peer: bool = True
-
 
 LAYOUTS = ["channels_last", "channels_first"]
 CONTENDERS = {
@@ -48,9 +39,10 @@ CONTENDERS = {
     },
 }
 # "single" is one image at a time through `predict`, and "call" through `model(x)`. "loop" is a
-# training loop written by hand around a model, and "ops" one that also writes each layer as ops.
-# "subclass" is `fit` of a model whose own `call` runs the layers.
-TASKS = ("fit", "evaluate", "predict", "single", "call", "loop", "ops", "subclass")
+# training loop written by hand around a model, its step under `tn.jit`; "ops" also writes each
+# layer as ops, and "plain" is "loop" without `tn.jit`. "subclass" is `fit` of a model whose own
+# `call` runs the layers.
+TASKS = ("fit", "evaluate", "predict", "single", "call", "loop", "ops", "plain", "subclass")
 AVX2_ONLY = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+prfchw",
@@ -60,7 +52,6 @@ AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
-PATIENCE_SECONDS = 45  # for a second or later setting; some are a hundred times slower
 
 
 def is_worth_trying(setting: str, workload: str) -> bool:
@@ -73,23 +64,16 @@ def is_worth_trying(setting: str, workload: str) -> bool:
     return not (is_flat and "channels_first" in words)
 
 
-def best_time(workload: str, device: str, task: str, contender: Contender) -> float:
+def best_time(workload: str, device: str, task: str, contender: Contender) -> float | str:
     """Milliseconds a training step, with the epoch's shuffling and validation shared out."""
     best = math.inf
     for setting in (each for each in contender.settings if is_worth_trying(each, workload)):
         # A setting that is clearly behind an earlier one stops after one warm epoch.
         arguments = [workload, device, contender.module, setting, str(1.3 * best), task]
-        command = [sys.executable, Path(__file__).with_name("measure.py"), *arguments]
         timeout = None if best == math.inf else PATIENCE_SECONDS
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
-        except subprocess.TimeoutExpired:
-            outcome = f"given up after {timeout} s"
-        else:
-            outcome = done.stderr[-1500:] if done.returncode else done.stdout.splitlines()[-1]
-            best = best if done.returncode else min(best, json.loads(outcome)["ms"])
-        print(workload, contender.module, setting, outcome, file=sys.stderr, flush=True)
-    return best
+        outcome = in_fresh_process(Path(__file__).with_name("measure.py"), arguments, timeout)
+        best = best if isinstance(outcome, str) else min(best, outcome["ms"])
+    return "failed" if best == math.inf else best
 
 
 def main() -> int:
@@ -115,14 +99,8 @@ def main() -> int:
         w: {k: best_time(w, device, options.task, v) for k, v in contenders.items()}
         for w in workloads
     }
-    print("\nms a step (speed relative to the fastest peer)\n")
-    print("| workload |", " | ".join(contenders), "|")
-    print("| --- " * (len(contenders) + 1) + "|")
-    for workload, row in times.items():
-        fastest = min((ms for k, ms in row.items() if contenders[k].is_peer), default=math.nan)
-        cells = [f"{ms:.3g} ({fastest / ms:.2f}x)" for ms in row.values()]
-        print(f"| {workload} |", " | ".join(cells).replace("inf (0.00x)", "failed"), "|")
-    return any(math.inf in row.values() for row in times.values())
+    print_times("ms a step", times, contenders)
+    return any("failed" in row.values() for row in times.values())
 
 
 if __name__ == "__main__":

@@ -59,20 +59,16 @@ def python(*arguments, cwd=ROOT, **environment):
 @contextmanager
 def proving_kernels(*names):
     """Toy models get kernels too, and the block fails unless each named one ran in it."""
-    ran, forward, routine = set(), Kernel.forward, Kernel.__call__
+    ran, run = set(), Kernel.run
 
-    def noting(method):
-        def run(kernel, *args):
-            result = method(kernel, *args)
-            if result is not (None if method is forward else NotImplemented):
-                ran.add(kernel.name)
-            return result
-
-        return run
+    def noting(kernel, *args):
+        if (result := run(kernel, *args)) is not None:
+            ran.add(kernel.name)
+        return result
 
     with (
         mock.patch.object(backend, "wants_kernels", lambda *_: backend.mode.kernels),
-        mock.patch.multiple(Kernel, forward=noting(forward), __call__=noting(routine)),
+        mock.patch.object(Kernel, "run", noting),
     ):
         yield
     real = {name for name, kernel in backend.kernels.items() if not inspect.isfunction(kernel)}

@@ -1,5 +1,7 @@
 """tinynet: a readable, fast neural-network engine."""
 
+import inspect
+
 from tinynet.interrupts import uninterrupted
 
 with uninterrupted():
@@ -15,6 +17,7 @@ with uninterrupted():
         models,
         ops,
         optimizers,
+        own,
         pictures,
         plots,
         preprocessing,
@@ -25,6 +28,7 @@ with uninterrupted():
     )
     from tinynet.autodiff import Tensor, no_grad
     from tinynet.backend import get_backend, set_backend, use_backend
+    from tinynet.compiler.function import jit
     from tinynet.layers import Input, Layer
     from tinynet.layers.variable import Variable
     from tinynet.losses import Loss
@@ -40,4 +44,5 @@ with uninterrupted():
 
 __version__ = "0.2.0"
 
+own.declare([ops, *filter(inspect.ismodule, vars(ops).values()), activations, losses, metrics])
 backend.set_backend_from_environment()

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
+from tinynet.own import Watched
+
 T = TypeVar("T")
 
 # Arguments that Keras has and tinynet lacks, with the values that ask for nothing new.
@@ -65,7 +67,7 @@ KERAS_DEFAULTS: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Configurable:
+class Configurable(Watched):
     """Keeps each argument of its constructor in an attribute of the same name."""
 
     def get_config(self) -> dict[str, Any]:

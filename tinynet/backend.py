@@ -1,18 +1,21 @@
 """Where arrays live and which kernels replace the readable ops.
 
 Ops call NumPy functions, which hand CuPy arrays on to CuPy. Only making an array from nothing
-needs `backend.xp`, the array module in use.
+needs `mode.xp`, the array module in use.
 """
 
+import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tinynet.interrupts import uninterrupted
 
@@ -29,6 +32,18 @@ class BackendError(RuntimeError):
     """The backend that was asked for cannot run on this machine."""
 
 
+class Trace(Protocol):
+    """A call of a function under `tn.jit`, which takes the ops in place of the engine."""
+
+    def record(self, op: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any: ...
+    def varying(self, compute: Callable[[], float], dtype: DTypeLike) -> Array: ...
+    def settle(self, tensor: Any, may_change: bool) -> None: ...
+
+
+traces: tuple[Trace, ...] = ()  # those of all threads
+lent: dict[int, weakref.ref[Array]] = {}  # by their ids, the arrays that a user can change now
+
+
 class Mode(threading.local):
     """How ops behave in the present thread. Change it with `setting`."""
 
@@ -36,10 +51,13 @@ class Mode(threading.local):
     kernels = True  # kernels may replace readable ops
     stepping = False  # inside a model's step, which must not look at values: a GPU would wait
     watcher: Any = None  # is told of each op, forward and backward
-    replay: Any = None  # the replay that the present step is being captured for
-    eager = False  # each layer runs its own Python, with no fusion and no replay
+    trace: Trace | None = None
+    symbols: Any = None  # while compiling, the array module whose arrays have no values
+    tape: Any = None  # takes the kernels' launches, in place of the hardware
+    eager = False  # `tn.jit` does nothing
+    log: list[Any] | None = None  # gets each compiled program that runs, with the user's line
     precision: np.dtype | None = None  # inside a model, the type of its floats
-    halted: Array = None  # inside a training step, non-zero once it must change no weight
+    halted: Any = None  # inside a training step, non-zero once it must change no weight
     undo: Any = None  # inside a trial, what `trials.remember` has noted
 
     # For telling where a graph was cut
@@ -48,19 +66,26 @@ class Mode(threading.local):
     arguments: tuple[Any, ...] = ()  # the tensors that the enclosing `tn.grad`s differentiate for
     numpy_operands: list[Array] | None = None  # inside a user's gradient rule, those that it used
 
+    @property
+    def xp(self) -> Any:
+        return self.symbols or xp
+
 
 mode = Mode()
 
 
-@contextmanager
-def setting(**changes: Any) -> Iterator[None]:
+class setting:
     """Change `mode` for the length of a `with` block."""
-    before = {key: getattr(mode, key) for key in changes}
-    vars(mode).update(changes)
-    try:
-        yield
-    finally:
-        vars(mode).update(before)
+
+    def __init__(self, **changes: object) -> None:
+        self.changes = changes
+
+    def __enter__(self) -> None:
+        self.before = {key: getattr(mode, key) for key in self.changes}
+        vars(mode).update(self.changes)
+
+    def __exit__(self, *error: object) -> None:
+        vars(mode).update(self.before)
 
 
 def set_backend(backend: str) -> None:
@@ -69,9 +94,16 @@ def set_backend(backend: str) -> None:
     if backend not in KERNEL_PACKAGES:
         raise ValueError(f"Unknown backend {backend!r}. Choose from {', '.join(KERNEL_PACKAGES)}.")
     package = KERNEL_PACKAGES[backend]
+    settle()
     with uninterrupted():
         xp, kernels = import_module(package).load() if package else (np, {})
     name = backend
+
+
+def settle() -> None:
+    """Do all the work that `tn.jit` has put off."""
+    for trace in traces:
+        trace.settle(None, True)
 
 
 def get_backend() -> str:
@@ -87,6 +119,7 @@ def use_backend(backend: str) -> Iterator[None]:
     try:
         yield
     finally:
+        settle()
         name, xp, kernels = before
 
 
@@ -119,12 +152,24 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def to_backend(array: Array) -> Array:
-    return to_host(array) if xp is np else xp.asarray(array)
+    return to_host(array) if mode.xp is np else mode.xp.asarray(array)
+
+
+def lend(array: Array) -> Array:
+    """A view for a user to change. While it lives, `tn.jit` does not put off reading the array."""
+    if mode.symbols:
+        return array
+    if (loan := lent.get(id(array))) and (view := loan()) is not None:
+        return view
+    # Through a memoryview, so that views of the view keep it alive.
+    view = array.view() if on_device(array) else np.asarray(memoryview(array))
+    lent[id(array)] = weakref.ref(view, functools.partial(lent.pop, id(array)))
+    return view
 
 
 def own_copy(data: Any) -> Array:
     """A contiguous copy. A large one starts on a cache line, so no vector load straddles two."""
-    if on_device(data):
+    if on_device(data) or mode.symbols:
         return data.copy()
     source = np.asarray(data)
     if source.size < 256 or source.dtype.kind != "f":
@@ -135,25 +180,22 @@ def own_copy(data: Any) -> Array:
     return copy
 
 
-def scalar(value: float, dtype: Any) -> Array:
-    """A 0-d array. On a GPU it is filled by a kernel, which unlike a copy can be replayed."""
-    return np.array(value, dtype) if xp is np else xp.full((), value, dtype)
+def scalar(value: float, dtype: DTypeLike | None) -> Array:
+    return np.array(value, dtype) if mode.xp is np else mode.xp.full((), value, dtype)
 
 
 def check_index(shape: tuple[int, ...], key: tuple[Any, ...]) -> None:
     """CuPy wraps an index that is out of range, so let NumPy try it first."""
-    if not mode.stepping and any(map(on_device, key)):
+    if any(map(on_device, key)):
         np.broadcast_to(False, shape)[tuple(to_host(k) if on_device(k) else k for k in key)]
 
 
-def varying(compute: Callable[[], float], dtype: Any) -> Array:
+def varying(compute: Callable[[], float], dtype: DTypeLike) -> Array:
     """A number that changes from step to step, such as a learning rate, as a 0-d array.
 
-    A replayed step runs none of its Python, except that it calls `compute` again.
+    Where `tn.jit` skips tinynet's own Python, it still calls `compute`.
     """
-    if mode.replay:
-        return mode.replay.slot(compute, dtype)
-    return scalar(compute(), dtype)
+    return mode.trace.varying(compute, dtype) if mode.trace else scalar(compute(), dtype)
 
 
 def wants_kernels(weights: Iterable[Any], rows: int) -> bool:
@@ -167,22 +209,6 @@ def has_room_for(size: int) -> bool:
     if xp is np:
         return True
     return size < (xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes()) / 2
-
-
-class Recordings:
-    """What a model keeps only to save time. A copy or a pickle of the model starts without it."""
-
-    def __init__(self) -> None:
-        self.kept: dict[Any, Any] = {}
-
-    def __reduce__(self) -> Any:
-        return Recordings, ()
-
-
-def kept_with(model: Any) -> dict[Any, Any]:
-    if not hasattr(model, "_recordings"):
-        model._recordings = Recordings()
-    return model._recordings.kept
 
 
 # ---- What scripts ask of `keras.backend`

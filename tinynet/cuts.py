@@ -55,6 +55,31 @@ NOT_TRAINING = Cut(
 )
 
 
+class Notes:
+    """What each tensor knows of cuts."""
+
+    cuts_behind: Cuts = ()
+    cuts_ahead: Cuts = ()
+    exit: Cut | None = None  # where this tensor, or one made from it, last left for NumPy
+    was_constant = False  # it was not tracked when an op last used it
+
+
+def note_use(y: Tensor, inputs: Iterable[Tensor]) -> bool:
+    """Whether an op's result joins the graph. If not, it gets a note of why."""
+    is_needed = False
+    behind: Cuts = ()
+    for x in inputs:
+        is_needed = is_needed or x.requires_grad
+        behind = merged(behind, x.cuts_behind) if x.cuts_behind else behind
+        if x.assignable:
+            x.was_constant = not x.requires_grad
+    if is_needed and mode.recording:
+        return True
+    if is_needed or behind:
+        y.cuts_behind = merged(behind, (mode.cut,)) if is_needed and mode.cut else behind
+    return False
+
+
 def users_line() -> tuple[str, int]:
     frame = sys._getframe(1)
     while frame.f_back and package_of(frame.f_globals) in ("tinynet", "contextlib", "numpy"):
@@ -73,8 +98,7 @@ def merged(these: Cuts, those: Cuts) -> Cuts:
 
 
 def inputs_of(y: Tensor) -> list[Tensor]:
-    node = vars(y).get("node")  # asking a replayed call for its node would run it again
-    return [x for x in node.inputs if x is not None] if node else []
+    return [x for x in node.inputs if x is not None] if (node := y.node) else []
 
 
 def behind(
@@ -99,6 +123,12 @@ def note_exit(tensors: Iterable[Tensor], cause: str, advice: str = IN_NUMPY) -> 
         x.exit = cut
 
 
+def note_copy(data: Tensor) -> None:
+    if not isinstance(data, Notes):
+        raise TypeError("tn.Tensor would drop these tensors' gradients. Use tn.ops.stack.")
+    note_exit([data], "tn.Tensor", "Use the tensor itself, or call its .detach().")
+
+
 def note_prediction(weights: Sequence[Tensor]) -> None:
     for w in weights:
         if w.exit is None or mode.since:
@@ -112,6 +142,20 @@ def refuse_inside_grad(x: Tensor, cause: str, advice: str) -> None:
 
 
 # ---- After a backward pass
+
+
+def refuse_constant(output: Tensor) -> None:
+    if not output.requires_grad:
+        if output.cuts_behind:
+            raise output.cuts_behind[-1].error("every tensor with requires_grad=True")
+        raise ValueError("This tensor does not depend on any with requires_grad=True.")
+
+
+def after_backward(visited: Sequence[Tensor]) -> tuple[dict[Tensor, Cut | None], Cuts]:
+    """The cut, if any, that spoils each tensor's gradient; and the one behind all the gradients."""
+    met = cuts_among(visited)
+    lost = {x: cut_off(x, met) for x in visited} if met else {}
+    return lost, mark_unrecorded(visited, (), "backward()")
 
 
 def mark_unrecorded(visited: Sequence[Tensor], ends: Iterable[Tensor], cause: str) -> Cuts:

@@ -32,7 +32,7 @@ def logits_of(y_pred: Tensor, from_logits: bool) -> Tensor:
 def smooth(y_true: Tensor, label_smoothing: float, classes: int) -> Tensor:
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing!r}.")
-    return loss.smoothed(y_true, float(label_smoothing), classes) if label_smoothing else y_true
+    return y_true * (1 - label_smoothing) + label_smoothing / classes if label_smoothing else y_true
 
 
 def categorical_crossentropy(

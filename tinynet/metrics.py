@@ -70,6 +70,8 @@ def changing_state(method: Callable[..., Any]) -> Any:
 class Metric(Configurable):
     """The mean of `call`. Give it to `compile`, or feed it batches with `update_state`."""
 
+    unwatched = frozenset({"_sums"})
+
     def __init_subclass__(cls) -> None:
         for name in {"update_state", "reset_state"} & {*vars(cls)}:
             setattr(cls, name, changing_state(vars(cls)[name]))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from tinynet import nests
+from tinynet import backend, cuts, nests
 from tinynet.backend import mode
 from tinynet.cuts import UNRECORDED, package_of
 
@@ -38,8 +38,51 @@ NO_SLOPE = set(NAMES_WITH_NO_SLOPE.split())
 signature_of = functools.cache(inspect.signature)
 
 
+class ActsAsArray:
+    """How a tensor answers NumPy, and Python's conversions."""
+
+    __pandas_priority__ = 5000  # so that `series * tensor` is ours to compute
+
+    # fmt: off
+    def __bool__(self: Any) -> bool: return bool(self.read())
+    def __int__(self: Any) -> int: return int(self.item())
+    def __round__(self: Any, digits: int | None = None) -> float: return round(self.item(), digits)
+    def __format__(self: Any, spec: str) -> str: return format(self.item(), spec) if spec else str(self)  # noqa: E501
+    # fmt: on
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("len() of a tensor that has no axes.")
+        return self.shape[0]
+
+    def __float__(self: Any) -> float:
+        if self.requires_grad and mode.recording:
+            cause, advice = "float() or math", "Use tn.ops, or .item() where a constant is meant."
+            cuts.refuse_inside_grad(self, cause, advice)
+            cuts.note_exit([self], cause, advice)
+        return float(self.item())
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        values = np.array(backend.to_host(self.read()), dtype)
+        if not (self.requires_grad and mode.recording):
+            return values
+        if mode.since or not self.assignable:  # elsewhere, to convert a parameter is to look at it
+            cuts.note_exit([self], "a conversion to a NumPy array")
+        return converted(values, sys._getframe(1))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
+        return call(ufunc if method == "__call__" else getattr(ufunc, method), args, named)
+
+    def __array_function__(self, function: Function, types: Any, args: Any, named: Any) -> Any:
+        return call(function, args, named)
+
+    def __repr__(self: Any) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}{', requires_grad=True' * self.requires_grad})"
+
+
 def is_tensor(x: object) -> TypeGuard[Tensor]:
-    return hasattr(x, "cuts_behind")
+    return isinstance(x, ActsAsArray)
 
 
 def call(function: Function, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -61,7 +104,7 @@ def call(function: Function, args: tuple[Any, ...], named: dict[str, Any]) -> An
     unrecorded = [x for x in tensors if any(cut.advice == UNRECORDED for cut in x.cuts_behind)]
     is_floats = isinstance(result, np.ndarray | np.generic) and result.dtype.kind == "f"
     if is_wanted and unrecorded and is_floats and owner not in NO_SLOPE and "out" not in named:
-        y = type(unrecorded[0])(result)  # it may yet go into a gradient penalty
+        y = type(unrecorded[0].alias())(result)  # it may yet go into a gradient penalty
         y.cuts_behind = unrecorded[0].cuts_behind
         return y
     return (

@@ -7,6 +7,7 @@ import numpy as np
 
 from tinynet import backend, trials
 from tinynet.backend import Array
+from tinynet.own import Watched
 
 _generator = np.random.default_rng()
 _is_seeded = False
@@ -44,8 +45,10 @@ def random_bits(key: Array, index: Array) -> Array:
     return scramble((index * 0x9E3779B1) ^ key)
 
 
-class KeyStream:
+class KeyStream(Watched):
     """A new key for `random_bits` at each call. Its whole state is a seed and a count."""
+
+    unwatched = frozenset({"seed", "count"})
 
     def __init__(self, seed: int | None = None) -> None:
         self.seed = next_seed() if seed is None else int(seed)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Tensor, as_tensor, cast
+from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import mode
+from tinynet.ops.core import cast
 
 ONE_CLASS = (
     "The output has one class, whose probability would always be 1. "

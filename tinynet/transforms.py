@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tinynet import cuts
-from tinynet.autodiff import Tensor, as_tensor, backpropagate, gradient_in, identity, wrap
+from tinynet.autodiff import Tensor, as_tensor, backpropagate, gradient_in
 from tinynet.backend import mode, setting
+from tinynet.ops.core import cast, identity
 
 
 def gradients(
@@ -28,9 +29,10 @@ def gradients(
     unrecorded = cuts.mark_unrecorded(visited, inputs, "tn.gradients without record=True")
     results, arrays = [], set()
     for g in slopes:  # `a + b` gives both the same array, which the user may then scale in place
-        results.append(g.detach() if id(g.data) in arrays else wrap(g.data))
+        array = id(vars(g).get("_data", g))  # under `tn.jit` it has none yet
+        results.append(g.detach() if array in arrays or g is seed else g.alias())
         results[-1].cuts_behind = unrecorded
-        arrays.add(id(g.data))
+        arrays.add(array)
     return results
 
 
@@ -61,7 +63,7 @@ def dead_ends(inputs: Sequence[Tensor]) -> set[Tensor]:
     return computed - leads_on
 
 
-def age(x: Tensor) -> float:
+def age(x: Tensor) -> int:
     return x.node.serial if x.node else 0
 
 
@@ -89,7 +91,8 @@ def as_argument(value: Any) -> Tensor:
     x = as_tensor(value)
     if x.requires_grad:
         return identity(x)  # a node of its own keeps this derivative apart from an enclosing one
-    leaf = Tensor(x, requires_grad=True)
+    leaf = x.detach() if x.dtype.kind == "f" else cast(x, float)
+    leaf.requires_grad = True
     leaf.assignable = False  # it is no parameter, so `x += 1` makes a new tensor
     return leaf
 

@@ -15,8 +15,10 @@ Undo = dict[int, tuple[object, dict[str, Any], dict[str, Any]]]  # a thing, its 
 def leaving_no_trace() -> Iterator[None]:
     """Variables, metrics and random draws go back to how they were when the block ends."""
     undo: Undo = {}
+    if mode.trace:
+        mode.trace.settle(None, True)
     try:
-        with setting(undo=undo):
+        with setting(undo=undo, trace=None):
             yield
     finally:
         for thing, attributes, copies in undo.values():

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tinynet import autodiff, backend
-from tinynet.autodiff import Inputs, Op, Primitive, Tensor, as_tensor, wrap
+from tinynet.autodiff import Inputs, Op, Primitive, Tensor, as_tensor
 from tinynet.backend import mode, setting
 from tinynet.cuts import LostGradient
+from tinynet.ops.core import filled_like
 
 Rule = Callable[[Tensor, Tensor], Any]
 FORM = "An op returns its value, then a rule `lambda g, y: ...` for each input."
@@ -123,7 +124,7 @@ def guarded(*xs: Tensor, check: Callable[[], None]) -> Primitive:
     def rule_for(position: int) -> Rule:
         def rule(g: Tensor, y: Tensor) -> Tensor:
             check()
-            return wrap(np.zeros_like(xs[position].data)) if position else g
+            return filled_like(xs[position], 0) if position else g
 
         return rule
 

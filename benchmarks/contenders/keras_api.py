@@ -13,16 +13,20 @@ def compiled(library: Any, workload: Workload, **options: Any) -> Any:
     return model
 
 
-def run_model(
-    task: str, library: Any, model: Any, workload: Workload, x: Any, clock: Clock
-) -> None:
+def timer(library: Any, clock: Clock) -> Any:
     class Timer(library.callbacks.Callback):
         def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
             self.model.stop_training = clock.epoch_ended(logs)
 
+    return Timer()
+
+
+def run_model(
+    task: str, library: Any, model: Any, workload: Workload, x: Any, clock: Clock
+) -> None:
     y, size = workload.y, workload.batch_size
     if task == "fit":
-        model.fit(x, y, size, 100, 0, [Timer()], workload.validation_split)
+        model.fit(x, y, size, 100, 0, [timer(library, clock)], workload.validation_split)
     elif task == "evaluate":
         clock.repeat(lambda: model.evaluate(x, y, size, verbose=0))
     elif task == "predict":

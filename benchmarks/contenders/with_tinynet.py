@@ -48,10 +48,14 @@ def run(task: str, workload: Workload, device: str, setting: list[str], clock: C
         return run_model(task, tn, model, workload, x, clock)
     weights, loss = model.trainable_weights, tn.losses.get(workload.loss)
 
+    def step(batch: np.ndarray, targets: np.ndarray) -> None:
+        y = op_by_op(model, batch) if "ops" in setting else model(batch, training=True)
+        model.optimizer.apply(tn.gradients(loss(targets, y).mean(), weights), weights)
+
+    train = step if "plain" in setting else tn.jit(step)
+
     def epoch_by_hand() -> None:
         for rows in np.random.default_rng(0).permutation(len(x)).reshape(-1, size):
-            y = op_by_op(model, x[rows]) if "ops" in setting else model(x[rows], training=True)
-            mean = loss(workload.y[rows], y).mean()
-            model.optimizer.apply(tn.gradients(mean, weights), weights)
+            train(x[rows], workload.y[rows])
 
     clock.repeat(epoch_by_hand)

@@ -20,11 +20,15 @@ OPTIMIZERS = {
 Step = Callable[[torch.Tensor], None]
 
 
-def run(task: str, workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
-    torch.manual_seed(0)
+def use_precision(setting: list[str]) -> None:
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = "tf32" in setting
+
+
+def run(task: str, workload: Workload, device: str, setting: list[str], clock: Clock) -> None:
+    torch.manual_seed(0)
+    use_precision(setting)
     place = "cuda" if device == "gpu" else "cpu"
     classifies = bool(workload.metrics)
 

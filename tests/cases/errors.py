@@ -23,8 +23,5 @@ KERNEL_CASES = {
     "absolute_error": against_targets(loss.absolute_error),
     "sigmoid_crossentropy": against_targets(loss.sigmoid_crossentropy, scale=3),
     "binary_hits": against_targets(partial(loss.binary_hits, threshold=0.3)),
-    "row_mean": [Case(loss.row_mean, shape) for shape in SHAPES],
     "penalty": [Case(partial(loss.penalty, l1=0.3, l2=0.02), shape) for shape in SHAPES],
-    "smoothed": [Case(partial(loss.smoothed, smoothing=0.1, classes=21), (33, 21))],
-    "add_scaled": [Case(partial(loss.add_scaled, factor=0.7), (37,), term) for term in [(), (37,)]],
 }

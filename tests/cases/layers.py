@@ -5,7 +5,7 @@ import numpy as np
 from tinynet import activations, ops
 from tinynet.ops import warp
 from tinynet.ops.averaging import spatial_max, spatial_mean
-from tinynet.ops.image import rescale, upsample
+from tinynet.ops.image import upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.recurrent import gru_step, lstm_step, simple_step
 from tinynet.study.cases import Case, positive
@@ -59,7 +59,6 @@ KERNEL_CASES = {
         for name, fs in RECTIFIERS.items()
     },
     "leaky_relu": [Case(partial(ops.leaky_relu, negative_slope=s), (37, 41)) for s in (0, 0.3, 2)],
-    "rescale": [Case(lambda x: rescale(x, 1 / 255, -0.01), (3, 7, 1001))],
     "batch_norm": [
         norm((7, 1)),
         norm((1, 37)),

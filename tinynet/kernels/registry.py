@@ -1,15 +1,16 @@
 """Finds kernels by name, importing each on first use, and keeps unsuitable inputs from them."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Inputs, Node, Tensor, wrap
-from tinynet.backend import mode
+from tinynet import backend
+from tinynet.autodiff import Inputs, Node, Shares, Tensor, wrap
+from tinynet.backend import Array, mode
 from tinynet.interrupts import uninterrupted
 
 Result = Any  # (value, backward), or NotImplemented
@@ -18,8 +19,6 @@ FLOAT32 = np.dtype(np.float32)
 FLOATS_OF: dict[str, Callable[..., list[Any]]] = {
     "update": lambda rule, groups, *_: [x for group in groups for x in group],
     "halt_unless_finite": lambda gradients, *_: gradients,
-    "clip_values": lambda gradients, limit: gradients,
-    "clip_norm": lambda gradients, limit: gradients,
 }
 
 
@@ -42,35 +41,32 @@ class Kernel:
         with uninterrupted():
             return getattr(import_module(self.module), self.name)
 
-    def suits(self, arrays: list[Any]) -> bool:
-        biggest = 0
-        for x in arrays:
-            if x is not None:
-                if x.dtype != FLOAT32 or not (size := x.size):
-                    return False
-                biggest = size if size > biggest else biggest
-        return biggest <= self.largest and (biggest >= self.smallest or mode.stepping)
+    def run(
+        self,
+        arrays: Sequence[Array | None],
+        settings: Inputs,
+        named: dict[str, Any],
+        smallest: int = 0,
+    ) -> Result | None:
+        floats = FLOATS_OF[self.name](*settings) if self.name in FLOATS_OF else arrays
+        sizes = [x.size if x.dtype == FLOAT32 else 0 for x in floats if x is not None]
+        if sizes and not (min(sizes) and smallest <= max(sizes) <= self.largest):
+            return None
+        result = self.function(*arrays, *settings, **named)
+        return None if result is NotImplemented else result if arrays else (result, None)
 
-    def forward(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        """An op's value and what `backward` will find in the node's rules; None to decline."""
-        arrays = [None if x is None else x.data for x in inputs]
-        result = self.function(*arrays, *settings, **named) if self.suits(arrays) else None
-        return None if result is NotImplemented else result
+    def forward(self, inputs: Inputs, settings: Inputs, named: dict[str, Any]) -> Result | None:
+        arrays = [None if x is None else x.read() for x in inputs]
+        settings = tuple([x.read(True) if isinstance(x, Tensor) else x for x in settings])
+        return self.run(arrays, settings, named, 0 if mode.stepping else self.smallest)
 
-    def backward(self, node: Node, y: Tensor, g: Tensor) -> Any:
-        """Each tracked input with its gradient; None to decline."""
-        needs = node.needs()
-        arrays = node.rules(g.data, needs)
-        if arrays is NotImplemented:
+    def backward(self, node: Node, g: Tensor) -> Shares | None:
+        """Its gradients have no graph, and belong to the backend that ran it."""
+        if mode.recording or backend.kernels.get(self.name) is not self:
+            return None
+        if (arrays := node.rules(g.read(), needs := node.needs())) is NotImplemented:
             return None
         return [(x, wrap(array)) for x, array, need in zip(node.inputs, arrays, needs) if need]
-
-    def __call__(self, *args: Any) -> Any:
-        """A routine's result, or NotImplemented."""
-        floats = FLOATS_OF.get(self.name)
-        if floats and not self.suits(floats(*args)):
-            return NotImplemented
-        return self.function(*args)
 
 
 def register(

@@ -4,7 +4,7 @@ from typing import Any
 
 from tinynet import ops
 from tinynet.autodiff import Tensor
-from tinynet.layers.core import Activation, fixed_length, refuse_softmax_of_one
+from tinynet.layers.core import fixed_length, refuse_softmax_of_one
 from tinynet.layers.layer import Layer
 
 
@@ -25,15 +25,11 @@ class ReLU(Layer):
         self.negative_slope = not_negative("negative_slope", negative_slope)
         self.threshold = not_negative("threshold", threshold)
 
-    call = Activation.call  # so that it is fused as that layer is
-
-    @property
-    def activation(self) -> Any:
-        is_plain = self.max_value is None and not (self.negative_slope or self.threshold)
-        return ops.relu if is_plain else self.rectify
-
-    def rectify(self, x: Tensor) -> Tensor:
-        y = ops.where(x <= self.threshold, (x - self.threshold) * self.negative_slope, x)
+    def call(self, inputs: Tensor) -> Tensor:
+        if self.max_value is None and not (self.negative_slope or self.threshold):
+            return ops.relu(inputs)
+        below = (inputs - self.threshold) * self.negative_slope
+        y = ops.where(inputs <= self.threshold, below, inputs)
         return y if self.max_value is None else ops.minimum(y, self.max_value)
 
 

@@ -30,3 +30,6 @@ class Arithmetic(Layer):
 
     def call(self, x1: Any, x2: Any) -> Any:
         return OPERATORS[self.kind](x1, x2)
+
+
+Symbol.layer_for = Arithmetic

@@ -10,7 +10,6 @@ from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import mode
 from tinynet.layers.layer import Layer
 from tinynet.layers.reshaping import checked_interpolation
-from tinynet.ops.image import rescale
 from tinynet.ops.warp import FILL_MODES, REFLECT, Motion, Range, random_warp
 from tinynet.ops.windows import check_axes
 from tinynet.seeds import KeyStream
@@ -27,7 +26,7 @@ class Rescaling(Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         if isinstance(self.scale, float) and isinstance(self.offset, float):
-            return rescale(inputs, self.scale, self.offset)
+            return inputs * self.scale + self.offset
         scale, offset = (
             ops.stack([as_tensor(value, like=inputs) for value in np.ravel(values).tolist()])
             for values in (self.scale, self.offset)

@@ -51,7 +51,7 @@ class Conv(KernelLayer):
         self.add_bias(self.filters)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.conv_block(inputs, self.kernel, self.bias, self.window, self.activation)
+        return self.activation(ops.biased_conv(inputs, self.kernel, self.bias, self.window))
 
 
 class Conv1D(Conv):

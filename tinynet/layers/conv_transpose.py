@@ -5,7 +5,7 @@ from typing import Any
 from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.layers.core import KernelLayer, refuse_softmax_of_one
-from tinynet.ops.activation import Activation
+from tinynet.ops.activation import linear
 from tinynet.ops.conv_transpose import transposed_conv
 from tinynet.ops.windows import Window, check_axes
 
@@ -53,11 +53,8 @@ class ConvTranspose(KernelLayer):
         self.add_bias(self.filters)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.convolve(inputs, self.activation)
-
-    def convolve(self, x: Tensor, activation: Activation) -> Tensor:
-        settings = (self.window, self.output_padding, activation)
-        return transposed_conv(x, self.kernel, self.bias, *settings)
+        settings = self.window, self.output_padding, linear
+        return self.activation(transposed_conv(inputs, self.kernel, self.bias, *settings))
 
 
 class Conv1DTranspose(ConvTranspose):

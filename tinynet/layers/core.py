@@ -91,7 +91,7 @@ class Dense(KernelLayer):
         self.add_bias(self.units)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.dense_block(inputs, self.kernel, self.bias, self.activation)
+        return self.activation(ops.affine(inputs, self.kernel, self.bias))
 
 
 class Activation(Layer):

@@ -52,7 +52,7 @@ class Embedding(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         if (
             not mode.stepping
-            and (bad := inputs.data[~names_a_row(inputs.data, self.input_dim)]).size
+            and (bad := (ids := inputs.numpy())[~names_a_row(ids, self.input_dim)]).size
         ):
             raise ValueError(
                 f"It holds the id {float(bad[0]):.9g}, but with input_dim={self.input_dim} "

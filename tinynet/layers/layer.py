@@ -10,18 +10,20 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from tinynet import initializers, nests, regularizers
+from tinynet import initializers, nests, own, regularizers
 from tinynet.arguments import refuse_unsupported, snake_case
-from tinynet.autodiff import Tensor, as_tensor, cast
+from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import mode, setting
+from tinynet.compiler.shortcuts import skipping
 from tinynet.cuts import LostGradient
 from tinynet.layers.symbolic import Call, Symbol, overseer, wire
 from tinynet.layers.variable import Variable, enclosed_by, enclosing, in_keras_order
+from tinynet.ops.core import cast
 from tinynet.seeds import KeyStream
 
 T = TypeVar("T")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-BOOKKEEPING = {"given_arguments", "own_weights", "added_losses", "build_shape", "metadata"}
+BOOKKEEPING = {"given_arguments", "own_weights", "added_losses", "build_shape", "metadata", "_kept"}
 PLACES_OF_TRAINING: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 name_counts: collections.Counter[str] = collections.Counter()
 
@@ -34,9 +36,10 @@ class LayerError(ValueError):
         return cls(f"Layer {layer.name!r} got a batch of shape {shapes_of(inputs)}. {error}")
 
 
-class Layer:
+class Layer(own.Watched):
     """Subclasses make their weights in `build` and compute in `call`."""
 
+    unwatched = frozenset({*BOOKKEEPING, "declared_shape", "first_call"} - {"own_weights"})
     dtype = "float32"
     casts_integers = False  # true for a layer that computes in floats, whatever it is given
     fixed_by_build: tuple[str, ...] = ()  # the settings that decide its weights' shapes
@@ -81,18 +84,23 @@ class Layer:
             self.let_go(name, old, value)
         if name in self.fixed_by_build and self.built and np.any(np.asarray(value) != old):
             raise AttributeError(f"The {name} of layer {self.name!r} is fixed by its weights.")
-        object.__setattr__(self, name, value)
+        super().__setattr__(name, value)
+
+    def parts(self) -> list[object]:
+        others = self.unwatched | {"own_weights"}
+        names = [x for x in vars(self) if x not in others and not x.endswith("initializer")]
+        return [*self.own_weights, *(vars(self)[name] for name in names)]
 
     def holds_once(self, weight: Variable) -> bool:
         return sum(each is weight for each in self.held(Variable)) == 1
 
     def let_go(self, name: str, old: Variable, new: Any) -> None:
-        own = vars(self).get("own_weights", [])
-        if isinstance(new, Variable) and new in set(own) and old in set(own):
+        made = vars(self).get("own_weights", [])
+        if isinstance(new, Variable) and new in set(made) and old in set(made):
             if self.built:
                 new.serial = old.serial
-                self.own_weights = in_keras_order([w for w in own if w is not old])
-        elif old in set(own) or not isinstance(new, Variable | None):
+                self.own_weights = in_keras_order([w for w in made if w is not old])
+        elif old in set(made) or not isinstance(new, Variable | None):
             raise AttributeError(
                 f"{name!r} is a weight of layer {self.name!r}, and cannot be replaced. "
                 f"Change its values with layer.{name}.assign(...)."
@@ -115,6 +123,8 @@ class Layer:
                 self.build_for(x)
             if not isinstance(x, Tensor) and isinstance(nests.flatten(x)[0], Symbol):
                 return wire(self, (x, *args), named)
+            if mode.trace and own.is_own(self):
+                return self.run_or_skip((x, *args), named)
             return self.run((x, *args), named)
         except (LayerError, LostGradient):
             raise
@@ -145,6 +155,21 @@ class Layer:
             enclosing.reset(before)
         if hasattr(self, "compute_mask") and self.compute_mask(args[0], None) is not None:
             raise ValueError("Its compute_mask gives a mask, and tinynet has no masking.")
+        return outputs
+
+    def run_or_skip(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """`run`, with all its effects as results, so that `tn.jit` can skip its Python."""
+
+        def run_apart(args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            with enclosed_by(losses := list[Tensor](), training):
+                return self.run(args, named), losses
+
+        training, added_losses = enclosing.get()
+        outputs, losses = skipping((self,), training, run_apart, args, named)
+        if added_losses is None:
+            self.added_losses = losses
+        else:
+            added_losses += losses
         return outputs
 
     def add_loss(self, loss: Any) -> None:
@@ -247,9 +272,9 @@ class Layer:
         """A variable that no layer here has made counts for the first one that holds it."""
         found = {layer: layer.own_weights for layer in self.walk()}
         claimed = {w for weights in found.values() for w in weights}
-        for layer, own in found.items():
+        for layer, made in found.items():
             if loose := set(layer.held(Variable)) - claimed:
-                found[layer] = in_keras_order([*own, *loose])
+                found[layer] = in_keras_order([*made, *loose])
                 claimed |= loose
         return found
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinynet import ops
-from tinynet.autodiff import Tensor, axes_of
+from tinynet.autodiff import Tensor
 from tinynet.layers.layer import Layer
-from tinynet.ops.image import rescale
+from tinynet.ops.core import axes_of
 
 
 def checked(inputs: Any) -> Sequence[Tensor]:
@@ -36,7 +36,7 @@ class Multiply(Layer):
 
 class Average(Layer):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return rescale(combine(ops.add, inputs), 1 / len(inputs), 0.0)
+        return combine(ops.add, inputs) * (1 / len(inputs))
 
 
 class Subtract(Layer):

@@ -2,15 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from tinynet import initializers, ops, regularizers
 from tinynet.arguments import refuse_unsupported
-from tinynet.autodiff import Tensor, axes_of
+from tinynet.autodiff import Tensor
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import Variable
-from tinynet.ops.activation import Activation
+from tinynet.ops.core import axes_of
 from tinynet.ops.normalization import (
     batch_norm,
-    room_for_moments,
     standardize,
     update_moving_averages,
 )
@@ -75,21 +76,18 @@ class BatchNormalization(Layer):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: None = None) -> Tensor:
         refuse_unsupported("BatchNormalization", mask=mask)
-        return self.normalize(inputs, training, ops.linear)
-
-    def normalize(self, x: Tensor, training: bool | None, activation: Activation) -> Tensor:
-        if x.shape[self.axis] != self.moving_mean.size:
+        if inputs.shape[self.axis] != self.moving_mean.size:
             raise ValueError(f"It was built for {self.moving_mean.size} channels.")
-        if axes_of(x, self.axis) == (x.ndim - 1,):
-            return self.along_last_axis(x, training, activation)
-        y = self.along_last_axis(ops.swapaxes(x, self.axis, -1), training, ops.linear)
-        return activation(ops.swapaxes(y, self.axis, -1))
+        if axes_of(inputs, self.axis) == (inputs.ndim - 1,):
+            return self.along_last_axis(inputs, training)
+        y = self.along_last_axis(ops.swapaxes(inputs, self.axis, -1), training)
+        return ops.swapaxes(y, self.axis, -1)
 
-    def along_last_axis(self, x: Tensor, training: bool | None, activation: Activation) -> Tensor:
+    def along_last_axis(self, x: Tensor, training: bool | None) -> Tensor:
         averages = (self.moving_mean, self.moving_variance)
         if not (training and self.trainable):
-            return standardize(x, self.gamma, self.beta, *averages, self.epsilon, activation)
-        moments = room_for_moments(x.shape[-1])
-        y = batch_norm(x, self.gamma, self.beta, self.epsilon, activation, moments)
-        update_moving_averages([average.data for average in averages], moments, self.momentum)
+            return standardize(x, self.gamma, self.beta, *averages, self.epsilon)
+        moments = Tensor(np.zeros((2, x.shape[-1]), x.dtype))
+        y = batch_norm(x, self.gamma, self.beta, self.epsilon, ops.linear, moments)
+        update_moving_averages(averages, moments, self.momentum)
         return y

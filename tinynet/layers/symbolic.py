@@ -2,8 +2,9 @@
 
 import itertools
 import numbers
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class Call:
 
 class Symbol:
     """Output number `index` of one call of `layer`. In `shape`, None is an unknown length."""
+
+    layer_for: ClassVar[Callable[[str], Any]]  # an operator; `arithmetic.py` sets it
 
     def __init__(
         self,
@@ -93,11 +96,9 @@ class Symbol:
 
 
 def arithmetic(kind: str, *operands: Any) -> Symbol:
-    from tinynet.layers.arithmetic import Arithmetic  # a layer, so it needs this module first
-
     if not all(isinstance(x, Symbol | numbers.Real) for x in operands):
         raise TypeError("Between layers, + - * / take layers' outputs and plain numbers only.")
-    return Arithmetic(kind)(*(x if isinstance(x, Symbol) else float(x) for x in operands))
+    return Symbol.layer_for(kind)(*(x if isinstance(x, Symbol) else float(x) for x in operands))
 
 
 def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:

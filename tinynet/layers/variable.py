@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tinynet import initializers, trials
-from tinynet.autodiff import AMBIGUOUS_UPDATE, Tensor, as_tensor, cast, holds_tracked, is_tracked
+from tinynet import initializers, own, trials
+from tinynet.autodiff import AMBIGUOUS_UPDATE, Tensor, as_tensor, holds_tracked, is_tracked
 from tinynet.backend import Array, mode
 from tinynet.cuts import serials
+from tinynet.ops.core import cast
 
 # From the enclosing layer: its `training`, for the layers that it calls without passing that on,
 # and the list in which the outermost layer gathers what they add to the loss.
@@ -16,17 +17,19 @@ enclosing: ContextVar[Any] = ContextVar("enclosing", default=(None, None))
 
 
 @contextmanager
-def enclosed_by(added_losses: list[Tensor] | None) -> Iterator[None]:
+def enclosed_by(added_losses: list[Tensor] | None, training: bool | None = None) -> Iterator[None]:
     """Apart from any layer that is running: as if in a call of its own or, given None, in none."""
-    before = enclosing.set((None, added_losses))
+    before = enclosing.set((training, added_losses))
     try:
         yield
     finally:
         enclosing.reset(before)
 
 
-class Variable(Tensor):
+class Variable(Tensor, own.Watched):
     """A layer trains and saves those that it makes with `add_weight` or holds in its attributes."""
+
+    unwatched = frozenset("_data _grad grad data version cuts_ahead exit was_constant".split())
 
     def __init__(
         self,
@@ -53,11 +56,14 @@ class Variable(Tensor):
         self.regularizer = regularizer
         self.is_parameter = bool(trainable)  # false for a statistic, which unfreezing leaves alone
         self.serial = next(serials)
+        own.note_change()  # some layer may have a new weight
 
-    @Tensor.data.getter  # type: ignore[attr-defined]
-    def data(self) -> Array:
-        array = super().data
-        if not self.is_parameter:  # whoever asks for a statistic's array may well write to it
+    def parts(self) -> list[object]:
+        return [self.regularizer]
+
+    def read(self, may_change: bool = False) -> Array:
+        array = super().read(may_change)
+        if may_change and not self.is_parameter:  # a statistic, which a trial must put back
             trials.remember(self)
         return array
 

@@ -1,5 +1,4 @@
-"""Models: layers put together, with the loop that trains them."""
+"""Models: layers put together, with the loop that trains them. `saving` adds Keras's functions."""
 
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
-from tinynet.saving import clone_model, load_model, model_from_json, save_model

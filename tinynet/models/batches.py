@@ -8,7 +8,9 @@ import numpy as np
 from tinynet import backend, cuts, nests
 from tinynet.arguments import positive
 from tinynet.autodiff import is_tracked, wrap
-from tinynet.ops.stepping import take_batch
+from tinynet.compiler.shortcuts import skippable
+from tinynet.ops.stepping import converted, take_batch
+from tinynet.own import Watched
 from tinynet.utils import Scaled
 
 
@@ -46,20 +48,29 @@ def as_rows(name: str, data: Any) -> Scaled:
     return Scaled(values, divisor)
 
 
-class Batches:
+class Batches(Watched):
     """Takes the same rows from each array in a nest, in a chosen order."""
+
+    unwatched = frozenset({"_taken"})
 
     def __init__(self, nest: Any, batch_size: int | None) -> None:
         self.sources, sources = nest, nests.flatten(nest)
         self.rows = len(sources[0])
         self.batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
         self.count = -(-self.rows // self.batch_size)
-        self.resident = backend.has_room_for(sum(source.values.nbytes for source in sources))
+        arrays = [source.values for source in sources]
+        # Whether a compiled step can fetch its own rows.
+        self.resident = all(map(is_usual, arrays)) and backend.has_room_for(
+            sum(x.nbytes for x in arrays)
+        )
         self._place = backend.to_backend if self.resident else np.asarray
-        self._arrays = [self._place(source.values) for source in sources]
-        self._divisors = [None if isinstance(x, Whole) else float(x.divisor) for x in sources]
+        self._arrays = [self._place(x) for x in arrays]
+        self._divisors = [divisor_of(x) for x in sources]
         self._order = self._place(np.arange(self.rows))
         self._taken = 0
+
+    def parts(self) -> list[object]:
+        return [] if self.resident else [self._arrays]
 
     def restart(self, order: np.ndarray | None = None, start: int = 0) -> None:
         self._taken = start
@@ -79,11 +90,24 @@ class Batches:
         full, rest = divmod(self.rows - self._taken, self.batch_size)
         return (self.batch_size, min(longest, full)) if full else (rest, 1)
 
+    @skippable()
     def take(self, size: int) -> Any:
         def advance() -> int:
             self._taken += size
             return self._taken - size
 
-        start = backend.varying(advance, np.int64) if self.resident else np.array(advance())
-        arrays = take_batch(self._arrays, self._divisors, self._order, start, size)
-        return nests.pack(map(wrap, arrays), self.sources)
+        if self.resident:
+            sources, start = [*map(wrap, self._arrays)], backend.varying(advance, np.int64)
+            batch = take_batch(sources, self._divisors, wrap(self._order), start, size)
+        else:
+            rows = self._order[advance() :][:size]
+            batch = [wrap(converted(x[rows], by)) for x, by in zip(self._arrays, self._divisors)]
+        return nests.pack(batch, self.sources)
+
+
+def divisor_of(x: Scaled) -> float | None:
+    return None if isinstance(x, Whole) else float(x.divisor)
+
+
+def is_usual(x: np.ndarray) -> bool:
+    return x.flags.c_contiguous and x.dtype.isnative and x.dtype.char not in "eg"

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Node, Tensor, backpropagate, through_readable_op
+from tinynet.autodiff import Node, Tensor, backpropagate, by_rerunning
 from tinynet.backend import setting
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import Variable
 
 
 def is_finite(x: Tensor) -> bool:
-    return bool(np.isfinite(x.data).all())
+    return bool(np.isfinite(x.read()).all())
 
 
 def failure(halted: int, title: str, losses: Tensor | None, model: Layer) -> FloatingPointError:
@@ -64,7 +64,7 @@ class Blame:
         if not node.kernel:
             return node
         with setting(watcher=(inner := Blame())):
-            through_readable_op(node, g)
+            by_rerunning(node, g, kernels=False)
         origins = inner.origins.items()
         return next((op for twin, op in origins if twin.node and twin.node.inputs[0] is x), node)
 
@@ -73,7 +73,7 @@ class Blame:
 
 def refuse_broken_weights(model: Layer, title: str) -> None:
     """A finite gradient can still overflow a weight, and an epoch's last step would hide it."""
-    if not np.isfinite(np.concatenate([w.data.ravel() for w in model.weights])).all():
+    if not np.isfinite(np.concatenate([w.read().ravel() for w in model.weights])).all():
         raise FloatingPointError(
             f"The weights are NaN or infinite after the last step of {title.lower()}. "
             "Lower the learning rate."

@@ -1,21 +1,13 @@
 """The calls of layers that lead from a model's inputs to its outputs."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from tinynet import nests
 from tinynet.autodiff import Tensor
 from tinynet.layers.input import InputLayer
 from tinynet.layers.layer import Layer, as_input
 from tinynet.layers.symbolic import Call, Symbol
-from tinynet.models.fusion import run_layers
-
-
-class Chain(NamedTuple):
-    """Layers of which each feeds only the next, so that they may be fused."""
-
-    layers: list[Layer]
-    calls: list[Call]
 
 
 class Graph:
@@ -34,7 +26,7 @@ class Graph:
         self.layers = self._layers_by_depth()
         if twice := [name for name, n in Counter(x.name for x in self.layers).items() if n > 1]:
             raise ValueError(f"Two layers are named {twice[0]!r}. Give each a name of its own.")
-        self.chains = self._chains()
+        self.in_turn = sorted((call for call in self.calls if call.args), key=lambda x: x.serial)
 
     def run(self, inputs: Any, training: bool | None) -> Any:
         values = {s.key: x for s, x in zip(nests.flatten(self.inputs), nests.flatten(inputs))}
@@ -42,18 +34,20 @@ class Graph:
         def fill(nest: Any) -> Any:
             return nests.apply(lambda x: values[x.key] if isinstance(x, Symbol) else x, nest)
 
-        for layers, calls in self.chains:
-            args, named = fill(calls[0].args), fill(calls[0].named)
-            if is_plain(calls[0]):
-                results = run_layers(layers, args[0], training)
-            else:
-                results = layers[0](*args, **named)
-            if len(results := nests.flatten(results)) != len(calls[-1].shapes):
-                raise ValueError(
-                    f"Layer {layers[-1].name!r} now gives {len(results)} outputs, but was wired "
-                    f"with {len(calls[-1].shapes)}. Build the model again."
+        for call in self.in_turn:
+            layer = self.calls[call]
+            results = nests.flatten(
+                layer(
+                    *fill(call.args),
+                    **({"training": training} if is_plain(call) else fill(call.named)),
                 )
-            values |= {(calls[-1], i): y for i, y in enumerate(results)}
+            )
+            if len(results) != len(call.shapes):
+                raise ValueError(
+                    f"Layer {layer.name!r} now gives {len(results)} outputs, but was wired "
+                    f"with {len(call.shapes)}. Build the model again."
+                )
+            values |= {(call, i): y for i, y in enumerate(results)}
         return fill(self.outputs)
 
     def _calls_behind_outputs(self) -> dict[Call, Layer]:
@@ -87,21 +81,9 @@ class Graph:
                 depths[x.call] = max(depth + 1, depths.get(x.call, 0))
         return sorted(layer_depths, key=lambda layer: -layer_depths[layer])
 
-    def _chains(self) -> list[Chain]:
-        calls = sorted((call for call in self.calls if call.args), key=lambda call: call.serial)
-        uses = Counter(x.call for call in calls for x in call.inputs())
-        uses.update(x.call for x in nests.flatten(self.outputs))
-        chains: list[Chain] = []
-        open_ends: dict[Call, Chain] = {}
-        for call in calls:
-            chain = open_ends.pop(call.args[0].call, None) if is_plain(call) else None
-            if chain is None:
-                chains.append(chain := Chain([], []))
-            chain.layers.append(self.calls[call])
-            chain.calls.append(call)
-            if is_plain(call) and uses[call] == 1 and call.layout == 0:
-                open_ends[call] = chain
-        return chains
+    def constants(self) -> list[object]:
+        given = nests.flatten([(call.args, call.named) for call in self.calls])
+        return [x for x in given if not isinstance(x, Symbol)]
 
 
 def is_plain(call: Call) -> bool:

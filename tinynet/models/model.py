@@ -39,7 +39,12 @@ class Model(Network):
         self.metrics_names: list[str] = []
 
     def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
-        if self.graph and not args and is_one_example(inputs, **named):
+        if (
+            type(inputs) is np.ndarray
+            and self.graph
+            and not args
+            and is_one_example(inputs, **named)
+        ):
             return call_on_one(self, inputs, named.get("training"))
         return super().__call__(inputs, *args, **named)
 

@@ -15,11 +15,21 @@ from tinynet.models.graph import Graph, conform, in_order, names_of
 from tinynet.models.summary import summary_table
 from tinynet.origins import is_ours
 
+NOTES = "_kept compiled_with history loss metrics_names optimizer shuffle_seed stop_training"
+
+
+class Kept(dict[Any, Any]):
+    """What a model keeps only to save time. A copy or a pickle of the model starts without it."""
+
+    def __reduce__(self) -> Any:
+        return Kept, ()
+
 
 class Network(Layer):
     """Wired from `inputs` to `outputs`, or a subclass with a `call` of its own."""
 
-    run_eagerly = False  # if true, each layer runs its own `call` at every step
+    unwatched = Layer.unwatched | set(NOTES.split())
+    run_eagerly = False  # if true, nothing is compiled
 
     def __init__(
         self, inputs: Any = None, outputs: Any = None, name: str | None = None, **others: Any
@@ -38,6 +48,16 @@ class Network(Layer):
             if not self.trainable:
                 self.trainable = False  # now that there are layers for it to reach
 
+    def parts(self) -> list[object]:
+        """Any other attribute is a user's note."""
+        given = [x for name, x in vars(self).items() if callable(x) and name not in self.unwatched]
+        constants = self.graph.constants() if self.graph and not self.run_eagerly else [object()]
+        return [*self.sublayers(), *self.weights, *given, *constants]
+
+    @property
+    def kept(self) -> Kept:
+        return vars(self).get("_kept") or vars(self).setdefault("_kept", Kept())
+
     def build(self, input_shape: Any) -> None:
         if type(self).build is Network.build and self.build_shape is None:  # asked for by a user
             self.built = True
@@ -46,7 +66,7 @@ class Network(Layer):
     def run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if not self.run_eagerly:
             return super().run(args, named)
-        with setting(eager=True):
+        with setting(eager=True, trace=None):
             return super().run(args, named)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:

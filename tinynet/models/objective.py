@@ -10,9 +10,8 @@ from tinynet.layers.core import ONE_UNIT
 from tinynet.losses import Loss, LossFunction
 from tinynet.metrics import Metric
 from tinynet.models.graph import in_order
-from tinynet.ops.image import rescale
-from tinynet.ops.loss import add_scaled, row_mean
 from tinynet.origins import is_overridden
+from tinynet.own import Watched
 
 
 class Term(NamedTuple):
@@ -22,7 +21,7 @@ class Term(NamedTuple):
     factor: float = 1  # a loss's share of the total
 
 
-class Objective:
+class Objective(Watched):
     """Scores a batch: the total loss, each output's loss if there are several, then the metrics."""
 
     def __init__(self, outputs: list[str], loss: Any, loss_weights: Any, metrics: Any) -> None:
@@ -55,6 +54,9 @@ class Objective:
     def terms(self) -> list[Term]:
         return [*self.losses, *self.metrics]
 
+    def parts(self) -> list[object]:
+        return [term.function for term in self.terms]
+
     def reset_metrics(self) -> None:
         """A pass keeps its own sums, but a user's metric may have state besides."""
         for _, metric, _, _ in self.metrics:
@@ -76,11 +78,11 @@ class Objective:
             for _, function, i, _ in self.losses
         ]
         factor = self.losses[0].factor
-        total = parts[0] if factor == 1 else rescale(parts[0], factor, 0.0)
+        total = parts[0] if factor == 1 else factor * parts[0]
         for term, part in zip(self.losses[1:], parts[1:]):
-            total = add_scaled(total, part, term.factor)
+            total = total + term.factor * part
         for penalty in penalties:
-            total = add_scaled(total, penalty, 1.0)
+            total = total + penalty
         for output in outputs:  # only a loss decides what kind of accuracy suits it
             vars(output).setdefault("threshold", None)
         with setting(recording=False):
@@ -118,4 +120,4 @@ def per_example(
         return ops.broadcast_to(values.mean(), y.shape[:1])
     if weights is not None:
         values = losses.weighted(values, weights)
-    return values if values.ndim == 1 else row_mean(values)
+    return values if values.ndim == 1 else values.mean(range(1, values.ndim))

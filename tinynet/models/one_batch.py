@@ -1,4 +1,4 @@
-"""Training on one batch at a time. The loop is kept between calls, so that it can be replayed."""
+"""Training on one batch at a time. The loop is kept between calls, with its compiled step."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,16 +15,16 @@ from tinynet.models.training import Loop
 
 def train_on(model: Any, data: Examples, objective: Objective) -> Logs:
     layout = nests.apply(lambda x: (x.shape, x.values.dtype, x.dtype, x.divisor), data)
-    key = backend.name, layout, model.optimizer, objective.terms
-    known, loop = backend.kept_with(model).pop("loop", (None, None))
+    key = backend.name, layout, model.optimizer, objective.terms, objective.outputs
+    known, loop = model.kept.pop("loop", (None, None))
     if loop and known == key:
-        loop.model, loop.objective = model, objective
+        loop.model = model
         loop.batches.refill(data)
     else:
         copies = nests.apply(lambda x: replace(x, values=x.values.copy()), data)
         loop = Loop(model, Batches(copies, len(nests.flatten(data)[0])), objective, model.optimizer)
     logs = loop.run(Progress("This batch", 1, verbose=0))
     del loop.model  # so that the model is in no cycle, and is freed when dropped
-    backend.kept_with(model)["loop"] = key, loop
+    model.kept["loop"] = key, loop
     refuse_broken_weights(model, "This batch")
     return logs

@@ -9,13 +9,14 @@ from tinynet.interrupts import uninterrupted
 from tinynet.models.batches import Batches
 
 SECONDS_BETWEEN_LOOKS = 0.1
+VERBOSE = ("auto", 0, 1, 2)
 
 
 class Progress:
     has_callbacks = False
 
     def __init__(self, title: str, steps: int, verbose: int | str) -> None:
-        if verbose not in ("auto", 0, 1, 2):
+        if verbose not in VERBOSE:
             raise ValueError(f'verbose must be "auto", 0, 1 or 2, not {verbose!r}.')
         self.title, self.steps, self.verbose = title, steps, verbose
         self.done = 0

@@ -2,30 +2,34 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tinynet import backend, cuts, nests, ops
+from tinynet import backend, cuts, nests
 from tinynet.autodiff import Tensor, wrap
+from tinynet.backend import mode
 from tinynet.callbacks.callback import Logs
+from tinynet.compiler.function import jit
+from tinynet.compiler.shortcuts import relies_on, skippable
 from tinynet.layers.layer import FLOAT32, Layer
 from tinynet.layers.variable import Variable
 from tinynet.models import checks, failures
 from tinynet.models.batches import Batches
 from tinynet.models.objective import Objective
 from tinynet.models.progress import Progress
-from tinynet.ops.stepping import halt_unless_finite, repeat, tally
-from tinynet.optimizers.optimizer import Optimizer
+from tinynet.ops.stepping import halt_unless_finite, tally
 from tinynet.transforms import checked_pass
 from tinynet.trials import leaving_no_trace
+
+ByOutput = dict[int, Tensor]
 
 
 class Loop:
     """Runs a model over batches and scores it. With an optimizer, it trains the model too."""
 
     def __init__(
-        self, model: Any, batches: Batches, objective: Objective, optimizer: Optimizer | None = None
+        self, model: Any, batches: Batches, objective: Objective, optimizer: Any = None
     ) -> None:
         self.model, self.batches, self.objective = model, batches, objective
         self.optimizer, self.training = optimizer, optimizer is not None
@@ -33,45 +37,63 @@ class Loop:
         self.title = ""  # of the present pass
         self.stride = 1  # how many steps were last taken in one go
         # These stay on the device, so that a step never waits for the host.
-        self.totals = backend.xp.zeros(len(objective.names))
-        self.steps = backend.xp.zeros((), np.int64)
-        self.halted = backend.xp.zeros((), np.int64)  # see `failures.failure`
-        self.replays: dict[Any, Any] = {}  # a backend's recordings of `step`
-        self.unchanged: set[int] = set()  # batch sizes checked since a callback last ran
+        self.totals = wrap(backend.xp.zeros(len(objective.names)))
+        self.steps = wrap(backend.xp.zeros((), np.int64))
+        self.halted = wrap(backend.xp.zeros((), np.int64))  # see `failures.failure`
+        self.compiled = jit(Loop.step)
+        self.trained: list[Tensor] = []  # the weights and their state, as callbacks left them
 
-    def score(self, size: int) -> tuple[list[Tensor], list[Variable]]:
-        """The next batch's scores, and the weights that are trainable now."""
+    @skippable("model", "batches", "objective", "optimizer")
+    def step(self, size: int) -> None:
         x, y, row_weights = self.batches.take(size)
         outputs = self.model(x, training=self.training)
-        checks.follow_outputs(self.model, outputs, self.batches.sources, self.objective)
-        weights = weights_to_train(self.model) if self.training else self.model.trainable_weights
-        penalties = [*self.model.added_losses, *(w.penalty() for w in weights if w.regularizer)]
-        self.model.added_losses = ()  # which would keep this step's graph alive
-        return self.objective.scores(nests.flatten(outputs), y, row_weights, penalties), weights
-
-    def step(self, size: int) -> None:
-        scores, weights = self.score(size)
-        tally([score.data for score in scores], self.totals, self.steps, self.halted)
+        losses = self.keep_score(outputs, y, row_weights, self.added_losses())
         if self.optimizer:
-            losses = scores[0]
-            # The batch's loss is the mean of `losses`, whose gradient is 1 / size for each.
-            share = ops.broadcast_to(wrap(backend.varying(lambda: 1 / size, np.float32)), (size,))
-            slopes, visited = checked_pass(losses, weights, share, record=False)
-            if not losses.requires_grad:
-                raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
-            failures.refuse_forgotten_parameters(self.model, visited)
-            halt_unless_finite([g.data for g in slopes], self.steps, self.halted)
-            if not backend.on_device(self.halted) and self.halted:
-                raise failures.failure(int(self.halted), self.title, losses, self.model)
-            with backend.setting(halted=self.halted):
-                self.optimizer.apply_gradients(zip(slopes, weights))
+            self.learn(losses)
+
+    @skippable("objective")
+    def keep_score(self, *batch: Any) -> Tensor:
+        scores = self.score(*batch)
+        tally(scores, self.totals, self.steps, self.halted)
+        return scores[0]
+
+    @skippable("optimizer")
+    def learn(self, losses: Tensor) -> None:
+        weights = weights_to_train(self.model)
+        slopes, visited = checked_pass(losses.mean(), weights, None, record=False)
+        if not losses.requires_grad:
+            raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
+        failures.refuse_forgotten_parameters(self.model, visited)
+        halt_unless_finite(slopes, self.steps, self.halted)
+        if not mode.trace and self.has_failed():
+            raise failures.failure(self.halted.item(), self.title, losses, self.model)
+        with backend.setting(halted=self.halted):
+            self.optimizer.apply(slopes, weights)
+
+    def score(
+        self, outputs: Any, y: ByOutput, row_weights: ByOutput, added: list[Tensor]
+    ) -> list[Tensor]:
+        checks.follow_outputs(self.model, outputs, self.batches.sources, self.objective)
+        relies_on(*self.model.weights)
+        penalties = [*added, *(w.penalty() for w in self.model.trainable_weights if w.regularizer)]
+        return self.objective.scores(nests.flatten(outputs), y, row_weights, penalties)
+
+    def added_losses(self) -> list[Tensor]:
+        """Left on the model, they would keep this step's graph alive."""
+        added, self.model.added_losses = self.model.added_losses, ()
+        return list(added)
+
+    def has_failed(self) -> bool:
+        """A GPU is asked only when the scores are."""
+        return self.training and not backend.on_device(flag := self.halted.read()) and bool(flag)
 
     def run(self, progress: Progress, order: np.ndarray | None = None) -> Logs:
         """One pass over the data. Returns the mean of each score."""
         self.batches.restart(order)
         self.objective.reset_metrics()
         for counter in (self.totals, self.steps, self.halted):
-            counter.fill(0)
+            counter.read(may_change=True).fill(0)
+        self.compiled.start_counting_again()
         self.title, rows_done = progress.title, 0
         draws_before = {stream: stream.count for stream in self.model.key_streams()}
         while rows_done < self.batches.rows and (stride := progress.stride(self.stride)):
@@ -79,53 +101,53 @@ class Loop:
             if not rows_done or progress.has_callbacks:
                 self.follow_callbacks()
             size, times = self.batches.next_run(stride)
-            with stepping(self.model, self.batches, self.training):
-                repeat(Step(self, size), times)
+            with stepping(self.model, self.batches.rows, self.batches.batch_size, self.training):
+                left = times
+                while left and not self.has_failed():
+                    left -= self.compiled.repeat(left, size, self, size)[1]
             rows_done += size * times
-            if progress.advance(times):
+            if progress.advance(times) or self.has_failed():
                 progress.show(self.means(rows_done, draws_before))
         return self.means(rows_done, draws_before)
 
     def follow_callbacks(self) -> None:
         """They may have changed anything, and even have compiled the model again."""
-        self.unchanged.clear()
         if self.model.compiled_with is not self.compiled_with:
             self.compiled_with, before = self.model.compiled_with, self.objective
-            self.objective, self.replays = Objective(before.outputs, **self.compiled_with), {}
+            self.objective = Objective(before.outputs, **self.compiled_with)
+            self.compiled.forget()
             if self.objective.names != before.names:
                 raise ValueError("A callback compiled other metrics. Do that between calls of fit.")
             data = self.batches.sources
             checks.check_targets(self.model, self.model.outputs_for(data.x), data, self.objective)
+        trained: list[Tensor] = [*self.model.trainable_weights]
         if self.optimizer:
-            if self.optimizer is not self.model.optimizer:
-                self.optimizer, self.replays = self.model.optimizer, {}
-            self.model.optimizer.build(weights_to_train(self.model))
+            self.optimizer = self.model.optimizer
+            self.optimizer.build(weights_to_train(self.model))
+            trained += [slot for w in trained for slot in self.optimizer.state[w]]
+        if [*map(id, (*trained, self.optimizer))] != [*map(id, self.trained)]:
+            self.trained = [*trained, self.optimizer]
+            self.compiled.forget()
 
     def means(self, rows: int, draws_before: dict[Any, int]) -> Logs:
-        if self.optimizer and (halted := int(self.halted)):
-            self.optimizer.iterations -= int(self.steps) - abs(halted) + 1  # they changed nothing
+        if self.optimizer and (halted := self.halted.item()):
+            self.optimizer.iterations -= self.steps.item() - abs(halted) + 1  # they changed nothing
             losses = self.losses_at(-halted, draws_before) if halted < 0 else None
             with np.errstate(all="ignore"):
                 raise failures.failure(halted, self.title, losses, self.model)
-        return self.objective.logs((backend.to_host(self.totals) / rows).tolist())
+        return self.objective.logs((self.totals.numpy() / rows).tolist())
 
     def losses_at(self, step: int, draws_before: dict[Any, int]) -> Tensor:
-        """A replay or a GPU shows a failure only later, so go back to that batch and its draws."""
+        """A compiled step shows a failure only later, so go back to that batch and its draws."""
         for stream, count in draws_before.items():
-            stream.count = count + (stream.count - count) // int(self.steps) * (step - 1)
+            stream.count = count + (stream.count - count) // self.steps.item() * (step - 1)
         self.batches.restart(start=(step - 1) * self.batches.batch_size)
-        with leaving_no_trace(), stepping(self.model, self.batches, training=True):
-            return self.score(self.batches.next_run(1)[0])[0][0]
-
-
-class Step(NamedTuple):
-    """A loop's step for one batch size."""
-
-    loop: Loop
-    size: int
-
-    def __call__(self) -> None:
-        self.loop.step(self.size)
+        with (
+            leaving_no_trace(),
+            stepping(self.model, self.batches.rows, self.batches.batch_size, training=True),
+        ):
+            x, y, row_weights = self.batches.take(self.batches.next_run(1)[0])
+            return self.score(self.model(x, training=True), y, row_weights, self.added_losses())[0]
 
 
 def weights_to_train(model: Layer) -> list[Variable]:
@@ -134,19 +156,25 @@ def weights_to_train(model: Layer) -> list[Variable]:
     return weights
 
 
-@contextmanager
-def stepping(model: Layer, batches: Batches, training: bool) -> Iterator[None]:
-    """The conditions under which steps run."""
+def wants_kernels(model: Layer, rows: int) -> bool:
     weights = (w for layer in model.walk() for w in layer.own_weights)  # only as many as it needs
-    kernels = backend.wants_kernels(weights, batches.rows)
+    return backend.wants_kernels(weights, rows)
+
+
+@contextmanager
+def stepping(model: Any, rows: int, batch_size: int, training: bool) -> Iterator[None]:
+    """The conditions under which steps run."""
+    kernels = wants_kernels(model, rows)
+    backend.settle()
     try:
         with (
             backend.setting(recording=training, stepping=True, kernels=kernels, precision=FLOAT32),
-            backend.setting(cut=cuts.NOT_TRAINING, since=next(cuts.serials)),
+            backend.setting(cut=cuts.NOT_TRAINING, since=next(cuts.serials), trace=None),
+            backend.setting(eager=mode.eager or model.run_eagerly),
             np.errstate(all="ignore"),  # a loss that is not finite gets an error of its own
         ):
             yield
     except MemoryError as error:
         raise MemoryError(
-            f"Out of memory with a batch size of {batches.batch_size}. Try a smaller batch_size."
+            f"Out of memory with a batch size of {batch_size}. Try a smaller batch_size."
         ) from error

@@ -1,6 +1,6 @@
 """The mathematics, in plain array code. Names follow `keras.ops`."""
 
-from tinynet.autodiff import (
+from tinynet.ops.core import (
     add,
     broadcast_to,
     cast,
@@ -44,7 +44,6 @@ from tinynet.ops.conv_transpose import conv_transpose
 from tinynet.ops.dense import affine, dense_block
 from tinynet.ops.dropout import dropout
 from tinynet.ops.elementwise import (
-    abs,
     clip,
     cos,
     exp,
@@ -55,7 +54,8 @@ from tinynet.ops.elementwise import (
     square,
     where,
 )
-from tinynet.ops.elementwise import abs as absolute
+from tinynet.ops.core import absolute
+from tinynet.ops.core import absolute as abs
 from tinynet.ops.loss import softmax_crossentropy
 from tinynet.ops.maths import (
     arange,

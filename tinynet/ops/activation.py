@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Op, Primitive, Tensor, as_tensor, identity, log, op, selection, wrap
+from tinynet.autodiff import Op, Primitive, Tensor, as_tensor, composite, op, selection
+from tinynet.ops.core import identity, log
 from tinynet.ops.elementwise import exp, where
 
 Activation = Callable[[Tensor], Tensor]
@@ -39,8 +40,8 @@ class KeepsLogits(Op):
 @partial(KeepsLogits, is_primitive=True)
 def sigmoid(x: Tensor) -> Primitive:
     # 1 / (1 + exp(-x)), arranged so that no exponent is positive
-    value = np.exp(np.minimum(x.data, 0)) / (1 + np.exp(-np.abs(x.data)))
-    return value, lambda g, y: g * y * (1 - y)
+    small = np.exp(-np.abs(x.data))
+    return np.where(x.data > 0, 1, small) / (1 + small), lambda g, y: g * y * (1 - y)
 
 
 @op
@@ -58,7 +59,7 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
     return probabilities
 
 
-def log_softmax(x: Any, axis: int = -1) -> Tensor:
-    x = as_tensor(x)
-    shifted = x - wrap(x.data.max(axis, keepdims=True))
+@composite
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    shifted = x - x.max(axis, keepdims=True).detach()
     return shifted - log(exp(shifted).sum(axis, keepdims=True))

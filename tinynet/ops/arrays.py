@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import (
     Primitive,
@@ -13,28 +12,28 @@ from tinynet.autodiff import (
     Tensor,
     as_tensor,
     as_tensors,
-    cast,
-    join,
     selection,
     unrounded,
     wrap,
 )
+from tinynet.backend import mode
+from tinynet.ops.core import axes_of, cast, filled_like, join
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
-    return wrap(backend.xp.zeros(shape, dtype or np.float32))
+    return wrap(mode.xp.zeros(shape, dtype or np.float32))
 
 
 def ones(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
-    return wrap(backend.xp.ones(shape, dtype or np.float32))
+    return wrap(mode.xp.ones(shape, dtype or np.float32))
 
 
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
-    return wrap(np.zeros_like(as_tensor(x).data, dtype))
+    return filled_like(x, 0, dtype)
 
 
 def ones_like(x: Any, dtype: Any = None) -> Tensor:
-    return wrap(np.ones_like(as_tensor(x).data, dtype))
+    return filled_like(x, 1, dtype)
 
 
 def shape(x: Any) -> Shape:
@@ -55,29 +54,32 @@ def stop_gradient(variable: Any) -> Tensor:
     return as_tensor(variable).detach()
 
 
-def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return wrap(as_tensor(x).data.argmax(axis, keepdims=keepdims))
+@selection
+def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Primitive:
+    return (x.data.argmax(axis, keepdims=keepdims),)
 
 
-def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return wrap(as_tensor(x).data.argmin(axis, keepdims=keepdims))
+@selection
+def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Primitive:
+    return (x.data.argmin(axis, keepdims=keepdims),)
 
 
 def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None) -> Tensor:
     if not isinstance(axis, int | np.integer):
         raise TypeError(f"one_hot's third argument is the axis, not {axis!r}. Write dtype=...")
-    is_class = as_tensor(x).data[..., None] == backend.xp.arange(num_classes)
-    return wrap(np.moveaxis(is_class, -1, axis).astype(dtype or np.float32, order="C"))
+    x = expand_dims(x, axis)
+    classes = [num_classes if i in axes_of(x, axis) else 1 for i in range(x.ndim)]
+    return cast(x == wrap(mode.xp.arange(num_classes).reshape(classes)), dtype or np.float32)
 
 
 def expand_dims(x: Any, axis: int) -> Tensor:
     x = as_tensor(x)
-    return x.reshape(np.expand_dims(x.data, axis).shape)
+    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), axis).shape)
 
 
 def squeeze(x: Any, axis: int | None = None) -> Tensor:
     x = as_tensor(x)
-    return x.reshape(x.data.squeeze(axis).shape)
+    return x.reshape(np.broadcast_to(0, x.shape).squeeze(axis).shape)
 
 
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
@@ -99,8 +101,6 @@ def pad(
     fits = x.dtype.kind == "f" or (
         fill.is_integer() and np.array(int(fill)).astype(x.dtype) == fill
     )
-    padded = backend.xp.full(
-        [n + sum(widths) for n, widths in axes], fill, x.dtype if fits else float
-    )
+    padded = mode.xp.full([n + sum(widths) for n, widths in axes], fill, x.dtype if fits else float)
     padded[inside] = x.data
     return padded, lambda g, y: g[inside]

@@ -4,7 +4,7 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.autodiff import Tensor, composite, wrap
-from tinynet.backend import Array
+from tinynet.backend import Array, mode
 from tinynet.ops.elementwise import where
 from tinynet.seeds import random_bits
 
@@ -19,6 +19,6 @@ def dropout(x: Tensor, /, rate: float, key: Array) -> Tensor:
     """Zero a share `rate` of the elements, and scale the rest so that the mean is kept."""
     if rate == 0:
         return x
-    index = backend.xp.arange(x.size, dtype=np.uint32)
+    index = mode.xp.arange(x.size, dtype=np.uint32)
     keep = random_bits(backend.to_backend(key), index) >= drop_below(rate)
     return where(wrap(keep.reshape(x.shape)), x * (1 / (1 - rate)), 0)

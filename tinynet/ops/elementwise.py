@@ -65,10 +65,6 @@ def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
     return minimum(maximum(x, x_min), x_max)
 
 
-def abs(x: Any) -> Tensor:
-    return as_tensor(x).__abs__()
-
-
 def square(x: Any) -> Tensor:
     x = as_tensor(x)
     return x * x

@@ -18,4 +18,4 @@ def embed(table: Tensor, ids: Tensor) -> Tensor:
     # (rows, width) and (...) -> (..., width). An id that names no row gives NaN, never another row.
     is_valid = names_a_row(ids.data, len(table))
     rows = np.where(is_valid, ids.data, 0).astype(np.int64)
-    return where(wrap(is_valid[..., None]), table[rows], math.nan)
+    return where(wrap(is_valid[..., None]), table[wrap(rows)], math.nan)

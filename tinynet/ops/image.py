@@ -1,21 +1,15 @@
-"""Rescaling an image's values, and enlarging it."""
+"""Enlarging an image."""
 
 import numpy as np
 
-from tinynet import backend
 from tinynet.autodiff import Shape, Tensor, composite, wrap
-from tinynet.backend import Array
+from tinynet.backend import Array, mode
 from tinynet.ops.shaping import along, repeat
-
-
-@composite
-def rescale(x: Tensor, /, scale: float, offset: float) -> Tensor:
-    return x * scale + offset
 
 
 def neighbours(length: int, factor: int) -> tuple[Array, Array, Array]:
     """For each pixel of an enlarged axis: the old pixels on either side, and the second's share."""
-    place = np.clip((backend.xp.arange(length * factor) + 0.5) / factor - 0.5, 0, length - 1)
+    place = np.clip((mode.xp.arange(length * factor) + 0.5) / factor - 0.5, 0, length - 1)
     return np.floor(place).astype(np.int64), np.ceil(place).astype(np.int64), place % 1
 
 
@@ -28,5 +22,5 @@ def upsample(x: Tensor, /, factors: Shape, interpolation: str = "nearest") -> Te
         else:
             low, high, share = neighbours(x.shape[axis], factor)
             weight = wrap(share.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis)))
-            x = along(x, axis, low) * (1 - weight) + along(x, axis, high) * weight
+            x = along(x, axis, wrap(low)) * (1 - weight) + along(x, axis, wrap(high)) * weight
     return x

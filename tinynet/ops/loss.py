@@ -7,10 +7,11 @@ import math
 
 import numpy as np
 
-from tinynet.autodiff import Tensor, composite, log, wrap
+from tinynet.autodiff import Tensor, composite
 from tinynet.ops.activation import log_softmax
-from tinynet.ops.arrays import one_hot
-from tinynet.ops.elementwise import exp, where
+from tinynet.ops.arrays import argmax, one_hot
+from tinynet.ops.core import cast, log
+from tinynet.ops.elementwise import exp, maximum, where
 
 
 @composite
@@ -26,22 +27,22 @@ def softmax_crossentropy(target: Tensor, logits: Tensor) -> Tensor:
 @composite
 def hits(target: Tensor, scores: Tensor) -> Tensor:
     """1 where the highest score is the target's class, else 0."""
-    labels = target.data.argmax(-1) if target.ndim == scores.ndim else target.data
-    return wrap((scores.data.argmax(-1) == labels).astype(np.float32))
+    labels = argmax(target, -1) if target.ndim == scores.ndim else target
+    return cast(argmax(scores, -1) == labels, np.float32)
 
 
 @composite
 def sigmoid_crossentropy(target: Tensor, logits: Tensor) -> Tensor:
     """The mean of -t * log(p) - (1 - t) * log(1 - p), where p = sigmoid(logits)."""
     # That is log(1 + exp(z)) - t * z. Taking out the larger of z and 0 keeps exp from overflowing.
-    shift = wrap(np.maximum(logits.data, 0))
+    shift = maximum(logits, 0).detach()
     return (shift - target * logits + log(exp(-shift) + exp(logits - shift))).mean(-1)
 
 
 @composite
 def binary_hits(target: Tensor, scores: Tensor, /, threshold: float) -> Tensor:
     """The share of the scores that are above `threshold` just where the target is 1."""
-    return wrap(((scores.data > threshold) == target.data).mean(-1, dtype=np.float32))
+    return cast((scores > threshold) == target, np.float32).mean(-1)
 
 
 @composite
@@ -53,24 +54,6 @@ def squared_error(target: Tensor, prediction: Tensor) -> Tensor:
 @composite
 def absolute_error(target: Tensor, prediction: Tensor) -> Tensor:
     return abs(prediction - target).mean(-1)
-
-
-@composite
-def smoothed(target: Tensor, /, smoothing: float, classes: int) -> Tensor:
-    """Spread a share `smoothing` of each target evenly over the classes."""
-    return target * (1 - smoothing) + smoothing / classes
-
-
-@composite
-def row_mean(values: Tensor) -> Tensor:
-    # (batch, ...) -> (batch,)
-    return values.mean(range(1, values.ndim))
-
-
-@composite
-def add_scaled(total: Tensor, term: Tensor, /, factor: float) -> Tensor:
-    """Add a further loss, or a scalar penalty, to each row's loss."""
-    return total + factor * term
 
 
 @composite

@@ -1,24 +1,14 @@
 """The further functions of `keras.ops` that custom layers and losses use."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend
-from tinynet.autodiff import (
-    Axes,
-    Primitive,
-    Tensor,
-    as_tensor,
-    as_tensors,
-    broadcast_to,
-    cast,
-    log,
-    matmul,
-    op,
-    wrap,
-)
+from tinynet.autodiff import Axes, Primitive, Tensor, as_tensor, op, wrap
+from tinynet.backend import mode
+from tinynet.ops.core import broadcast_to, cast, log, matmul, stepwise
 from tinynet.ops.elementwise import exp, maximum, sqrt, square, where
 
 
@@ -26,7 +16,7 @@ def unary_step(function: np.ufunc) -> Callable[..., Tensor]:
     """For NumPy's functions whose results are masks or steps, and so have no gradient."""
 
     def apply(x: Any) -> Tensor:
-        return wrap(function(as_tensor(x).data))
+        return stepwise(x, function=function)
 
     apply.__name__ = function.__name__
     return apply
@@ -34,7 +24,7 @@ def unary_step(function: np.ufunc) -> Callable[..., Tensor]:
 
 def binary_step(function: np.ufunc) -> Callable[..., Tensor]:
     def apply(x1: Any, x2: Any) -> Tensor:
-        return wrap(function(*(x.data for x in as_tensors((x1, x2)))))
+        return stepwise(x1, x2, function=function)
 
     apply.__name__ = function.__name__
     return apply
@@ -49,16 +39,16 @@ floor, ceil = map(unary_step, (np.floor, np.ceil))
 
 
 def round(x: Any, decimals: int = 0) -> Tensor:
-    return wrap(np.round(as_tensor(x).data, decimals))
+    return stepwise(x, function=partial(np.round, decimals=decimals) if decimals else np.round)
 
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
-    values = backend.xp.arange(start, stop, 1 if step is None else step)
+    values = mode.xp.arange(start, stop, 1 if step is None else step)
     return wrap(values.astype(dtype or (np.float32 if values.dtype.kind == "f" else np.int32)))
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
-    return wrap(backend.xp.eye(N, M, k, dtype or np.float32))
+    return wrap(mode.xp.eye(N, M, k, dtype or np.float32))
 
 
 def full(shape: int | Sequence[int], fill_value: Any, dtype: Any = None) -> Tensor:
@@ -115,7 +105,7 @@ def normalize(x: Any, axis: int = -1, *, epsilon: float | None = None) -> Tensor
 
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     x = as_tensor(x)
-    top = x.max(axis, keepdims=True).data
-    shift = wrap(np.where(np.isfinite(top), top, 0))  # keeps exp from overflowing
+    top = x.max(axis, keepdims=True).detach()
+    shift = where(stepwise(top, function=np.isfinite), top, 0)  # keeps exp from overflowing
     total = log(exp(x - shift).sum(axis, keepdims))
     return total + shift.reshape(total.shape)

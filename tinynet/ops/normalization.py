@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinynet import backend
 from tinynet.autodiff import Tensor, composite
 from tinynet.backend import Array
 from tinynet.ops.activation import Activation, linear
+from tinynet.ops.arrays import stack
 from tinynet.ops.elementwise import sqrt
 from tinynet.ops.routine import routine
 
@@ -38,7 +38,7 @@ def batch_norm(
     /,
     epsilon: float,
     activation: Activation = linear,
-    moments: Array = None,
+    moments: Tensor | None = None,
 ) -> Tensor:
     """`standardize` with the batch's own mean and variance, which `moments` (2, channels) gets."""
     if activation is not linear:
@@ -48,14 +48,8 @@ def batch_norm(
     centred = x - mean
     variance = (centred * centred).mean(axes)
     if moments is not None:
-        moments[0], moments[1] = mean.data, variance.data
+        moments.assign(stack([mean, variance]).detach())
     return standardize(x, gamma, beta, mean, variance, epsilon)
-
-
-@routine
-def room_for_moments(channels: int) -> Array:
-    """A routine, so that a replayed step can have a buffer of its own."""
-    return backend.xp.zeros((2, channels), np.float32)
 
 
 @routine

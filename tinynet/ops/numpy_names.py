@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tinynet import ops
-from tinynet.autodiff import Axes, Tensor, as_tensor, axes_of, identity
+from tinynet.autodiff import Axes, Tensor, as_tensor
 from tinynet.numpy_calls import WITH_OPS
+from tinynet.ops.core import axes_of, identity
 from tinynet.ops.maths import root
 
 

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from tinynet import backend
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Primitive, Tensor, as_tensor, composite, op, wrap
+from tinynet.backend import mode
 from tinynet.ops.elementwise import where
 from tinynet.ops.windows import Window, patches
 
@@ -14,7 +14,7 @@ from tinynet.ops.windows import Window, patches
 def first_max(columns: Tensor) -> Primitive:
     # (..., taps, channels) -> (..., channels)
     def credit_the_first(g: Tensor, y: Tensor) -> Tensor:
-        tap = backend.xp.arange(columns.shape[-2])[:, None]
+        tap = mode.xp.arange(columns.shape[-2])[:, None]
         is_winner = tap == columns.data.argmax(axis=-2, keepdims=True)
         return where(wrap(is_winner), g[..., None, :], 0)
 

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-from tinynet.autodiff import Tensor, composite
+from tinynet.autodiff import Tensor, as_tensor, composite
 from tinynet.ops.activation import sigmoid, tanh
 from tinynet.ops.elementwise import exp, minimum, where
-from tinynet.ops.image import rescale
 from tinynet.ops.maths import expm1, log1p
 
 
@@ -27,7 +26,7 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
 
 def selu(x: Any) -> Tensor:
     """These constants keep a mean of 0 and a variance of 1 from layer to layer."""
-    return rescale(elu(x, 1.6732632423543772), 1.0507009873554805, 0.0)
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
 def normal_tail_series(x: Any) -> Any:
@@ -71,7 +70,7 @@ def mish(x: Tensor) -> Tensor:
 
 
 def hard_sigmoid(x: Any) -> Tensor:
-    return rescale(relu6(rescale(x, 1.0, 3.0)), 1 / 6, 0.0)
+    return relu6(as_tensor(x) + 3.0) / 6
 
 
 def exponential(x: Any) -> Tensor:

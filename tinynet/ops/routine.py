@@ -1,27 +1,33 @@
-"""Array code outside the graph, which a kernel may replace just as it may replace an op."""
+"""Array code outside the graph, which may change its arguments in place."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tinynet import backend
-from tinynet.backend import mode
+from tinynet import nests
+from tinynet.autodiff import Inputs, Kernel, Op, Tensor, wrap
+from tinynet.backend import Array, mode
 
-ROUTINES: dict[str, Callable[..., Any]] = {}  # the tests compare each with its kernels
 
+class Routine(Op):
+    """It is called with tensors, in any nest, and its function gets their arrays."""
 
-def routine(function: Callable[..., Any]) -> Callable[..., Any]:
-    name = function.__name__
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, is_primitive=True)
+        self.arity = 0
 
-    @functools.wraps(function)
-    def run(*args: Any) -> Any:
-        kernel = backend.kernels.get(name) if mode.kernels else None
-        result = kernel(*args) if kernel else NotImplemented
-        if result is NotImplemented:
-            kernel, result = None, function(*args)
+    def run(self, args: Inputs, named: dict[str, Any], kernels: Mapping[str, Kernel]) -> Any:
+        arrays = nests.apply(lambda x: x.read(True) if isinstance(x, Tensor) else x, args)
+        kernel = kernels.get(self.name)
+        if not (kernel and (result := kernel.forward((), arrays, {}))):
+            kernel, result = None, (self.function(*arrays), None)
         if mode.watcher:
-            mode.watcher.routine(function, args, kernel)
-        return result
+            mode.watcher.routine(self.function, arrays, kernel)
+        return result[0] and [wrap(array) for array in result[0]]
 
-    ROUTINES[name] = run
-    return run
+
+routine = Routine
+
+
+@routine
+def overwrite(target: Array, values: Array) -> None:
+    target[...] = values

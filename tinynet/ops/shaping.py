@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend
-from tinynet.autodiff import Axes, Tensor, as_tensor, axes_of, broadcast_to, transpose
+from tinynet.autodiff import Axes, Tensor, as_tensor, wrap
+from tinynet.backend import mode
 from tinynet.ops.arrays import squeeze
+from tinynet.ops.core import axes_of, broadcast_to, transpose
 
 
 def along(x: Tensor, axis: int, index: Any) -> Tensor:
@@ -61,5 +62,5 @@ def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
 
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
     x = as_tensor(x)
-    places = backend.xp.arange(x.size).reshape(x.shape)
-    return x.reshape(-1)[np.tile(places, repeats)]
+    places = mode.xp.arange(x.size).reshape(x.shape)
+    return x.reshape(-1)[wrap(np.tile(places, repeats))]

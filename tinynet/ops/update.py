@@ -1,5 +1,5 @@
 """The optimizers' rules. Each takes a weight, its gradient and its state; and returns the new
-weight and state. Every backend's update kernel is compiled from these same lines.
+weight and state. `tn.jit` compiles these same lines for every backend.
 """
 
 from collections.abc import Callable, Sequence
@@ -78,7 +78,7 @@ def clip_values(gradients: Sequence[Array], limit: float) -> list[Array]:
 @routine
 def clip_norm(gradients: Sequence[Array], limit: float) -> list[Array]:
     """Scale the gradients down until their joint length is at most `limit`."""
-    norm = np.sqrt(sum(np.square(g, dtype=np.float64).sum() for g in gradients))
+    norm = np.sqrt(sum(np.square(g.astype(np.float64)).sum() for g in gradients))
     scale = limit / np.maximum(norm, limit)
     return [g * scale.astype(g.dtype) for g in gradients]
 
@@ -89,5 +89,10 @@ def update(
 ) -> None:
     """Apply `rule` in place to each (weight, gradient, *state), unless `halted` is non-zero."""
     for w, g, *state in groups:
-        for array, new in zip((w, *state), rule(w, g, *state, rate, *constants)):
-            array[...] = np.where(halted, array, new)
+        replace.function((w, *state), rule(w, g, *state, rate, *constants), halted)
+
+
+@routine
+def replace(arrays: Arrays, news: Arrays, halted: Array) -> None:
+    for array, new in zip(arrays, news):
+        array[...] = np.where(halted, array, new)

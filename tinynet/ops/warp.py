@@ -8,7 +8,7 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.autodiff import Tensor, composite, wrap
-from tinynet.backend import Array
+from tinynet.backend import Array, mode
 from tinynet.ops.elementwise import where
 from tinynet.seeds import random_bits
 
@@ -58,7 +58,7 @@ def fold(index: Any, length: int, fill_mode: int) -> Any:
 
 def draws(key: Array, images: int) -> Array:
     """Two uniform numbers for each image."""
-    index = backend.xp.arange(2 * images, dtype=np.uint32)
+    index = mode.xp.arange(2 * images, dtype=np.uint32)
     return (random_bits(backend.to_backend(key), index) / 2**32).reshape(images, 2)
 
 
@@ -68,8 +68,8 @@ def random_warp(
 ) -> Tensor:
     images, height, width, _ = x.shape
     u, v = draws(key, images).T[..., None, None]
-    n, i, j = (backend.xp.arange(length) for length in x.shape[:3])
-    n, i = n[:, None, None], i[:, None]
+    n, i, j = (mode.xp.arange(length) for length in x.shape[:3])
+    n, i = wrap(n[:, None, None]), i[:, None]
     choices = []  # for rows, then for columns: each pixel that counts, with its weight
     for a, b, c in placement(motion, u, v, height, width):
         place = a * i + b * j + c
@@ -80,7 +80,7 @@ def random_warp(
     parts = []
     for (row, row_weight), (column, column_weight) in itertools.product(*choices):
         near_row, near_column = fold(row, height, fill_mode), fold(column, width, fill_mode)
-        pixels = x[n, near_row, near_column]
+        pixels = x[n, wrap(near_row), wrap(near_column)]
         if fill_mode == CONSTANT:
             is_inside = (row == near_row) & (column == near_column)
             pixels = where(wrap(is_inside[..., None]), pixels, fill_value)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet import backend
 from tinynet.arguments import per_axis
 from tinynet.autodiff import Primitive, Shape, Tensor, op
+from tinynet.backend import mode
 from tinynet.ops.arrays import pad
 
 
@@ -89,7 +89,7 @@ def im2col(x: Tensor, /, window: Window) -> Primitive:
 @op
 def col2im(columns: Tensor, /, window: Window, shape: Shape) -> Primitive:
     """Add each patch back where `im2col` found it."""
-    image = backend.xp.zeros(shape, columns.dtype)
+    image = mode.xp.zeros(shape, columns.dtype)
     for i, tap in enumerate(window.taps(shape)):
         image[tap] += columns.data[..., i, :]
     return image, lambda g, y: im2col(g, window)

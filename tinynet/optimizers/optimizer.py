@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend
+from tinynet import backend, own, trials
 from tinynet.arguments import Configurable, look_up, refuse_unsupported
-from tinynet.autodiff import Tensor, as_tensor
-from tinynet.backend import Array, mode
+from tinynet.autodiff import Tensor, as_tensor, wrap
+from tinynet.backend import mode
+from tinynet.compiler.function import jit
+from tinynet.compiler.shortcuts import skipping
 from tinynet.ops import update
 from tinynet.ops.stepping import halt_unless_finite
-from tinynet.optimizers.rules import checked_rule
+from tinynet.optimizers.rules import apply_rule, checked_rule
 from tinynet.optimizers.schedules import LearningRateSchedule
 from tinynet.origins import refuse_overridden
 
@@ -33,6 +35,7 @@ class Rate(float):
 
 class Optimizer(Configurable):
     slots: tuple[str, ...] = ()  # the names of the arrays of state that each weight has
+    unwatched = frozenset("iterations learning_rate state first_settings _compiled _halted".split())
 
     def __init__(
         self,
@@ -76,6 +79,8 @@ class Optimizer(Configurable):
             self.refuse_schedule()
         elif not isinstance(value, LearningRateSchedule):
             raise TypeError("learning_rate must be a number or a LearningRateSchedule.")
+        else:
+            own.note_change()
         vars(self)["learning_rate"] = value if callable(value) else size("learning_rate", value)
 
     def refuse_schedule(self) -> None:
@@ -85,8 +90,13 @@ class Optimizer(Configurable):
     def rate_at(self, step: int) -> float:
         if not callable(rate := self.rate_or_schedule):
             return rate
-        with backend.setting(kernels=False, watcher=None):  # any ops in it are no part of a step
+        with backend.setting(
+            kernels=False, watcher=None, trace=None
+        ):  # any ops in it are no part of a step
             return size("The scheduled learning rate", rate(step))
+
+    def parts(self) -> list[object]:
+        return [*super().parts(), self.rate_or_schedule]
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"learning_rate": self.rate_or_schedule}
@@ -115,28 +125,62 @@ class Optimizer(Configurable):
         if not pairs:
             raise ValueError("There are no gradients to apply. Call backward() first.")
         self.build([w for _, w in pairs])
-        weights, slopes = [w for _, w in pairs], [as_tensor(g).data for g, _ in pairs]
+        weights, slopes = [w for _, w in pairs], [as_tensor(g) for g, _ in pairs]
         for w, g in zip(weights, slopes):
             if g.shape != w.shape:
                 raise ValueError(f"A gradient has shape {g.shape}, but its weight {w.shape}.")
+        if mode.halted is not None:  # `fit` looks after the checks
+            return self.update_weights(slopes, weights, mode.halted)
+        if "_compiled" not in vars(self):
+            self._compiled, self._halted = (
+                jit(Optimizer.checked_update),
+                wrap(np.zeros((), np.int64)),
+            )
+        is_worth_it = backend.wants_kernels(weights, 0)
+        return (self._compiled if is_worth_it else Optimizer.checked_update)(self, slopes, weights)
+
+    def checked_update(self, slopes: list[Tensor], weights: list[Tensor]) -> None:
+        def check_and_update(slopes: list[Tensor]) -> None:
+            halt_unless_finite(slopes, as_tensor(1), self._halted)
+            if not (mode.trace and own.is_own(self)):  # or else one program does it all
+                self.refuse_unless_finite(slopes, weights, steps)
+            self.update_weights(slopes, weights, self._halted)
+
+        steps = self.iterations
+        tensors = [id(x) for w in weights for x in (w, *self.state[w])]
+        skipping((self,), tuple(tensors), check_and_update, slopes)
+        self.refuse_unless_finite(slopes, weights, steps)
+
+    def update_weights(self, slopes: list[Tensor], weights: list[Tensor], halted: Tensor) -> None:
         rule, constants = checked_rule(self)
-        halted = refuse_unless_finite(slopes, weights) if mode.halted is None else mode.halted
-        groups = []
-        for w, g in zip(weights, self.clipped(slopes)):
-            groups.append((w.data, g, *[slot.data for slot in self.state[w]]))
-            w.note_change()
+        groups = [(w, g, *self.state[w]) for w, g in zip(weights, self.clipped(slopes))]
         dtype = np.result_type(np.float32, weights[0].dtype)
+        for w in weights:
+            trials.remember(w)
         if decay := self.weight_decay:
             share = backend.varying(lambda: decay * self.rate_at(self.iterations), dtype)
             update.update(update.decay, [group[:2] for group in groups], share, (), halted)
-        update.update(rule, groups, backend.varying(self._advance, dtype), constants, halted)
+        apply_rule(rule, groups, backend.varying(self._advance, dtype), constants, halted)
+        for w in weights:
+            w.note_change()
 
-    def clipped(self, slopes: list[Array]) -> list[Array]:
+    def clipped(self, slopes: list[Tensor]) -> list[Tensor]:
         if self.clipnorm:
             return [update.clip_norm([g], self.clipnorm)[0] for g in slopes]
         if self.global_clipnorm:
             return update.clip_norm(slopes, self.global_clipnorm)
         return update.clip_values(slopes, self.clipvalue) if self.clipvalue else slopes
+
+    def refuse_unless_finite(self, slopes: list[Tensor], weights: list[Tensor], steps: int) -> None:
+        if self._halted.item():
+            self._halted.read(may_change=True).fill(0)
+            self.iterations = steps
+            i = next(i for i, g in enumerate(slopes) if not np.isfinite(g.read()).all())
+            raise FloatingPointError(
+                f"The gradient for {getattr(weights[i], 'path', f'weight {i}')} is NaN or "
+                "infinite, so no weight was changed. Run the step inside "
+                "`with tn.detect_anomaly():` to find the op."
+            )
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Tensor]]) -> None:
         pairs = list(grads_and_vars)
@@ -145,19 +189,6 @@ class Optimizer(Configurable):
     def _advance(self) -> float:
         self.iterations += 1
         return self.step_size()
-
-
-def refuse_unless_finite(slopes: Sequence[Array], weights: Sequence[Tensor]) -> Array:
-    """Gives the zero that tells an update to go ahead."""
-    halted = backend.xp.zeros((), np.int64)
-    halt_unless_finite(slopes, backend.xp.ones((), np.int64), halted)
-    if halted:
-        i = next(i for i, g in enumerate(slopes) if not np.isfinite(g).all())
-        raise FloatingPointError(
-            f"The gradient for {getattr(weights[i], 'path', f'weight {i}')} is NaN or infinite, so "
-            "no weight was changed. Run the step inside `with tn.detect_anomaly():` to find the op."
-        )
-    return halted
 
 
 def refuse_late_momentum(optimizer: Any) -> None:

@@ -1,12 +1,14 @@
-"""Checks on a user's optimizer rule, which name the usual mistakes before any weight changes."""
+"""Running a user's optimizer rule, with checks that name the usual mistakes."""
 
 import functools
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
-from tinynet.autodiff import Tensor
+from tinynet.autodiff import Tensor, unrounded
 from tinynet.backend import Array
-from tinynet.ops.update import RULES, Arrays, Rule
+from tinynet.compiler.lazy import copy_of, tensor_of
+from tinynet.ops.update import RULES, Arrays, Rule, replace, update
 
 
 def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
@@ -31,8 +33,7 @@ def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
 
     @functools.wraps(rule)
     def checked(w: Array, *others: Any) -> Arrays:
-        # Copies, since it may work in place, and one gradient's array may serve two weights.
-        results = rule(w.copy(), *(x.copy() for x in others[: len(names)]), *others[len(names) :])
+        results = rule(w, *others)
         if not isinstance(results, tuple | list):
             given = "nothing" if results is None else "a bare array"
             raise TypeError(f"{wanted}, but returned {given}.")
@@ -43,6 +44,20 @@ def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
         for name, new in zip(names, results):
             if getattr(new, "shape", ()) != w.shape:
                 raise ValueError(f"{wanted}, each of shape {w.shape}; but {name} is {new!r}.")
-        return tuple(new.data if isinstance(new, Tensor) else new for new in results)
+        return tuple(results)
 
     return checked, constants
+
+
+def apply_rule(
+    rule: Rule, groups: Sequence[tuple[Tensor, ...]], rate: Array, constants: Any, halted: Tensor
+) -> None:
+    if rule in RULES:
+        update(rule, groups, rate, constants, halted)
+        return
+    for w, g, *state in groups:
+        # Copies, since it may work in place, and one gradient's array may serve two weights.
+        news = rule(*map(copy_of, (w, g, *state, rate)), *constants)
+        replace((w, *state), tuple([unrounded(tensor_of(new)) for new in news]), halted)
+        for slot in state:
+            slot.note_change()

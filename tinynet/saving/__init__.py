@@ -1,5 +1,6 @@
 """Keras's file formats, both ways. Loading runs no code from a file."""
 
+from tinynet import models
 from tinynet.saving import backup
 from tinynet.saving.architecture import clone_model, model_from_json
 from tinynet.saving.formats import load_model, load_weights, save_model, save_weights
@@ -8,3 +9,6 @@ from tinynet.utils.registry import (
     get_custom_objects,
     register_keras_serializable,
 )
+
+# Keras's scripts look for these in `models`, which lies below this package.
+vars(models).update({f.__name__: f for f in (clone_model, load_model, model_from_json, save_model)})

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinynet import backend
+from tinynet import backend
 from tinynet.autodiff import Inputs, Op, Tensor, input_gradients
 from tinynet.backend import Array, setting
 from tinynet.cuts import users_line
@@ -19,7 +20,8 @@ from tinynet.cuts import users_line
 @contextmanager
 def detect_anomaly() -> Iterator[None]:
     """Inside this block, the first op that gives a NaN or an infinity raises FloatingPointError."""
-    with setting(watcher=Detector()), np.errstate(all="ignore"):
+    backend.settle()
+    with setting(watcher=Detector(), trace=None), np.errstate(all="ignore"):
         yield
 
 

@@ -8,12 +8,38 @@ A step's record holds what entered it and what its gates came to:
 
 from typing import Any, NamedTuple
 
-from tinynet.kernels.cpu.activation import sigmoid_of, tanh_of
 from tinynet.kernels.cpu.jit import LANES, inline, inner
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.vectors import at_least, load, reinterpret, store, where
 
 SIMPLE, LSTM, GRU = range(3)
+ROUNDER = 1.5 * 2**23  # adding it rounds a float32 to an integer, left in the lowest bits
+
+
+@inline
+def split_exp(x: Any) -> Any:
+    """(2**n, p) with exp(x) = 2**n * (1 + p), for x <= 0. At -88 and below, 2**n is 0."""
+    rounded = at_least(x, -88.0) * 1.4426950408889634 + ROUNDER
+    n = rounded - ROUNDER
+    r = at_least(x, -88.0) - n * 0.693359375 + n * 2.1219444005469057e-4  # x - n ln 2, in two parts
+    series = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))
+    return reinterpret((reinterpret(rounded) + 127) << 23), r + r * r * (
+        0.5 + r * (1 / 6 + r * series)
+    )
+
+
+@inline
+def sigmoid_of(x: Any) -> Any:
+    power, p = split_exp(where(x > 0, 0 - x, x))
+    small = power + power * p
+    return where(x > 0, 1, small) / (1 + small)
+
+
+@inline
+def tanh_of(x: Any) -> Any:
+    power, p = split_exp(where(x > 0, -2 * x, 2 * x))
+    less_one = (power - 1) + power * p  # exp(-2|x|) - 1, accurate near 0
+    return where(x > 0, 0 - less_one, less_one) / (2 + less_one)
 
 
 class Kind(NamedTuple):

@@ -235,7 +235,7 @@ def compile_bands() -> None:
     x, kernel = (np.zeros(shape, np.float32) for shape in [(4, 8, 8, 16), (3, 3, 16, 16)])
     bands = plan_bands(Geometry(x.shape[1:], Window.of(2, 3), ((1, 1), (1, 1)), 16), 4, True)
     assert bands
-    with setting(replay=None):
+    with setting(tape=None):
         partials = empty((1, kernel.size + 16))
         banded_gradients(empty(x.shape), partials, x, NO_GATE, x, kernel, bands, [True, True])
 

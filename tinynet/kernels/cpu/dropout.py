@@ -1,4 +1,4 @@
-"""Dropout: a kernel, and the loops that fused kernels share with it."""
+"""Dropout, as the products and convolutions do it to their results."""
 
 from typing import Any
 
@@ -7,11 +7,9 @@ from numba.extending import register_jitable
 
 from tinynet import seeds
 from tinynet.kernels.cpu.jit import LANES, OPTIONS, inner
-from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import Job, flat, parallel, share, task_count
+from tinynet.kernels.cpu.team import flat
 from tinynet.kernels.cpu.vectors import lane_numbers, load, store, where
-from tinynet.kernels.registry import Result
 from tinynet.ops.dropout import drop_below
 from tinynet.seeds import random_bits
 
@@ -43,20 +41,3 @@ def undo_relu(target: Pointer, g: Pointer, y: Pointer, count: int, scale: float)
     for i in range(0, count, LANES):
         passed = load(y + i, count - i) > 0
         store(target + i, count - i, where(passed, load(g + i, count - i) * scale, 0))
-
-
-@parallel
-def drop_all(
-    job: Job, y: Pointer, x: Pointer, size: int, key: Pointer, below: int, scale: float
-) -> None:
-    first, end = share(job, size, LANES)
-    drop(y + first, x + first, first, end - first, key, below, scale)
-
-
-def dropout(x: np.ndarray, rate: float, key: np.ndarray) -> Result:
-    def apply(values: np.ndarray) -> np.ndarray:
-        y, tasks = empty(x.shape), task_count(x.size // 2, x.size)
-        drop_all(tasks, y, values, x.size, *dropout_settings(rate, key))
-        return y
-
-    return apply(x), lambda g, needs: [apply(g)]

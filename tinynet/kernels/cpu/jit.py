@@ -13,9 +13,9 @@ from numba.core.codegen import get_host_cpu_features
 from tinynet.interrupts import uninterrupted
 from tinynet.kernels.cpu.disk import cache_for
 
-_features = (numba.config.CPU_FEATURES or get_host_cpu_features()).split(",")
+FEATURES = (numba.config.CPU_FEATURES or get_host_cpu_features()).split(",")
 # Floats in a register: 16 for AVX-512, 8 for AVX2, 4 for NEON.
-NATIVE_LANES = 16 if "+avx512bw" in _features else 8 if "+avx2" in _features else 4
+NATIVE_LANES = 16 if "+avx512bw" in FEATURES else 8 if "+avx2" in FEATURES else 4
 LANES = int(os.environ.get("TINYNET_LANES", NATIVE_LANES))
 REGISTERS = 16 if LANES == 8 else 32
 CHECK_BOUNDS = os.environ.get("TINYNET_CHECK_BOUNDS") == "1"
@@ -32,7 +32,12 @@ inline = numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
 def fingerprint() -> str:
     """Numba's cache notices neither globals nor edits to other files, so names carry both."""
     here = Path(__file__).parent
-    sources = [*here.glob("*.py"), *here.parents[1].glob("ops/*.py"), here.parents[1] / "seeds.py"]
+    sources = [
+        *here.glob("*.py"),
+        here.parents[1] / "ops/warp.py",
+        here.parents[1] / "ops/embedding.py",
+        here.parents[1] / "seeds.py",
+    ]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
     return f"{LANES}{'c' * CHECK_BOUNDS}_{digest.hexdigest()[:12]}"
 

@@ -7,6 +7,7 @@ import math
 import weakref
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tinynet.backend import mode
 
@@ -58,9 +59,18 @@ class Pool:
 _shared = Pool(limit=192 << 20)
 
 
-def empty(shape: int | tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
-    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, (mode.replay.pool if mode.replay else _shared).take(size))
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    shape = (shape,) if isinstance(shape, int) else shape
+    if not (pool := getattr(mode.tape, "pool", None) if mode.tape else _shared):
+        return blank(shape, dtype)
+    return np.ndarray(shape, dtype, pool.take(math.prod(shape) * np.dtype(dtype).itemsize))
+
+
+def blank(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array with no memory behind it, for a kernel whose launches go nowhere."""
+    one = np.empty(1, dtype)
+    strides = [one.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return np.lib.stride_tricks.as_strided(one, shape, strides)
 
 
 NOTHING = np.empty(0, np.float32)  # stands for an array that a kernel is told not to touch

@@ -125,13 +125,6 @@ def window_mean(x: np.ndarray, window: Window) -> Result:
     return mixed(x, averaged, zip(counts, window.size, window.strides, window.dilation, margins))
 
 
-def spatial_mean(x: np.ndarray) -> Result:
-    if x.ndim < 3:
-        return NotImplemented
-    y, backward = window_mean(x, Window.of(x.ndim - 2, x.shape[1:-1]))
-    return y.reshape(len(x), -1), backward
-
-
 def enlarged(length: int, factor: int, interpolation: str) -> Links:
     outputs = np.arange(length * factor)
     if interpolation == "nearest":

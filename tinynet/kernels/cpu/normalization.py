@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinynet import ops
-from tinynet.backend import mode
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_column_sums, copy, fill
 from tinynet.kernels.cpu.jit import LANES, inline, inner
@@ -244,10 +243,6 @@ def standardize(
     return run(x, (gamma, beta, mean, variance), epsilon, activation, is_measured=False)
 
 
-def room_for_moments(channels: int) -> np.ndarray:
-    return empty((2, channels))
-
-
 def batch_norm(
     x: np.ndarray,
     gamma: Any,
@@ -256,23 +251,5 @@ def batch_norm(
     activation: Any = ops.linear,
     moments: Any = None,
 ) -> Result:
-    moments = room_for_moments(x.shape[-1]) if moments is None else moments
+    moments = empty((2, x.shape[-1])) if moments is None else moments
     return run(x, (gamma, beta, *moments), epsilon, activation, is_measured=True)
-
-
-@parallel
-def blend(job: Job, average: Pointer, new: Pointer, size: int, share_of_new: float) -> None:
-    for i in range(size):
-        if math.isfinite(new[i]):
-            average[i] = average[i] + share_of_new * (new[i] - average[i])
-
-
-def update_moving_averages(
-    averages: Sequence[np.ndarray], moments: np.ndarray, momentum: float
-) -> Any:
-    # Outside a step it is too little work to compile for.
-    if not (mode.stepping and all(x.flags.writeable for x in averages)):
-        return NotImplemented
-    for average, new in zip(averages, moments):
-        blend(1, average, new, new.size, 1.0 - momentum)
-    return None

@@ -1,7 +1,7 @@
-"""Fetching a batch, and keeping its scores or its predictions."""
+"""Fetching a batch, and keeping its scores."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,8 @@ from tinynet.kernels.cpu.jit import LANES
 from tinynet.kernels.cpu.memory import empty
 from tinynet.kernels.cpu.pointers import clear, prefetch
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.recording import recording_of
 from tinynet.kernels.cpu.team import Job, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import filled, load, sum_of_lanes
-
-FIRST_ROW = np.zeros((), np.int64)
 
 
 @parallel
@@ -44,12 +41,6 @@ def can_take(x: np.ndarray) -> bool:
     return x.flags.c_contiguous and x.dtype.isnative and x.dtype.char in "BHILhilqfd"
 
 
-def take_into(batch: np.ndarray, x: np.ndarray, divisor: float, order: Any, start: Any) -> None:
-    rows = len(batch)
-    tasks = task_count(batch.size // 2, most=rows)
-    take_rows(tasks, batch, x, np.float32(divisor), order, start, rows, batch.size // rows)
-
-
 def take_batch(
     sources: Sequence[np.ndarray], divisors: Sequence[Any], order: Any, start: Any, size: int
 ) -> Any:
@@ -57,23 +48,9 @@ def take_batch(
         return NotImplemented
     batches = [empty((size, *x.shape[1:])) for x in sources]
     for batch, x, divisor in zip(batches, sources, divisors):
-        take_into(batch, x, divisor, order, start)
+        tasks = task_count(batch.size // 2, most=size)
+        take_rows(tasks, batch, x, np.float32(divisor), order, start, size, batch.size // size)
     return batches
-
-
-def predict_rows(keep: Callable[[Any], None], model: Any, batches: Any, rows: slice) -> Any:
-    if isinstance(batches.sources, list | tuple | dict):
-        return NotImplemented
-    x, divisor = batches.sources.values[rows], batches.sources.divisor
-
-    def fill(batch: np.ndarray) -> None:
-        if can_take(x):
-            take_into(batch, x, divisor, np.arange(len(x)), FIRST_ROW)
-        else:
-            batch[...] = x.astype(np.float32) / np.float32(divisor)
-
-    recording = recording_of(model, x.shape)
-    return recording.run(model, fill, keep) if recording else NotImplemented
 
 
 @parallel

@@ -31,7 +31,8 @@ IDLE_YIELDS = 150  # before a helper sleeps
 
 # The board is an array of int64 that the threads share. A line takes up to 200 ns to change cores,
 # so a thread finds all about its job on one line: its range of tasks, their code and arguments.
-LATEST, EXPECTED, FINISHED, PACKAGE, RANGES, LINE = 0, 1, 16, 32, 288, 16
+EXPECTED, FINISHED, RANGES, LINE = 0, 16, 32, 16
+MOST_ARGUMENTS = 256  # words
 CODE, ARGUMENTS = 1, 2  # within a thread's line
 TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])  # (arguments, task, thread)
 _tasks: dict[str, Any] = {}
@@ -111,8 +112,8 @@ def yield_cpu(_: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def package(_: Any, board: Any, index: Any, name: Any, args: Any) -> Any:
-    """Copy `args`, which start with the number of tasks, onto the board. Gives the address of code
+def package(_: Any, room: Any, index: Any, name: Any, args: Any) -> Any:
+    """Copy `args`, which start with the number of tasks, into `room`. Gives the address of code
     that runs one task, and the number of entries that they fill."""
     if not isinstance(
         name, types.Literal
@@ -126,7 +127,7 @@ def package(_: Any, board: Any, index: Any, name: Any, args: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         contents = pointer_values(context, builder, args, values[3])
         size = -(-context.get_abi_sizeof(contents.type) // 8)
-        assert size <= RANGES - PACKAGE
+        assert size <= MOST_ARGUMENTS
         place = entry(context, builder, signature, values)
         block = builder.bitcast(place, contents.type.as_pointer())
         builder.store(contents, block)
@@ -145,7 +146,7 @@ def package(_: Any, board: Any, index: Any, name: Any, args: Any) -> Any:
         result = [builder.ptrtoint(code, I64), I64(size)]
         return context.make_tuple(builder, signature.return_type, result)
 
-    return types.UniTuple(types.int64, 2)(board, types.intp, name, args), emit
+    return types.UniTuple(types.int64, 2)(room, types.intp, name, args), emit
 
 
 @inner
@@ -166,7 +167,6 @@ def drain(board: Any, owner: int, thread: int) -> int:
 
 @inner
 def share_out(board: Any, code: int, arguments: int, tasks: int) -> None:
-    board[LATEST] = code
     if tasks == 1:
         return run_code(code, arguments, 0, 0)
     threads = (len(board) - RANGES) // LINE
@@ -202,12 +202,24 @@ def help_until_idle(board: Any, thread: int) -> None:
             yield_cpu()
 
 
+def play_tape(board: Any, tape: Any, slots: Any, numbers: Any, times: int) -> None:
+    """Each time, the launches find their next few `numbers` in `slots`."""
+    for row in range(times):
+        for i in range(len(slots)):
+            slots[i] = numbers[row * len(slots) + i]
+        at = 0
+        while at < len(tape):  # code, length, then the arguments, which start with the task count
+            share_out(board, tape[at], address(tape, at + 2), tape[at + 2])
+            at += 2 + tape[at + 1]
+
+
 class Team:
     """The helper threads. They spin while kernels keep coming, and sleep otherwise."""
 
     def __init__(self) -> None:
         self.reset()
         self.help = entry_point(help_until_idle, "help")
+        self.play = entry_point(play_tape, "play")
         atexit.register(self.dismiss)
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self.reset)
@@ -221,13 +233,13 @@ class Team:
         self.asleep = list(range(1, THREADS))
         self.dismissed = False
 
-    def run(self, compiled: Any, tasks: int, *args: Any) -> None:
+    def run(
+        self, most_tasks: int, tape: np.ndarray, slots: np.ndarray, numbers: bytes, times: int
+    ) -> None:
         with self.lock:
-            if self.asleep and tasks > 1:
+            if self.asleep and most_tasks > 1:
                 self.wake()
-            size = compiled(self.board, tasks, *args)
-            if mode.replay:
-                mode.replay.add(self.board[LATEST], self.board[PACKAGE : PACKAGE + size], args)
+            self.play(self.board, tape, slots, np.frombuffer(numbers, np.int64), times)
 
     def wake(self) -> None:
         if not self.helpers:
@@ -266,15 +278,20 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     task.__qualname__ = task.__name__  # one factory's tasks would share a name in the machine code
     _tasks[name] = inner(task)
 
-    def start(board: Any, *args: Any) -> int:
-        code, size = package(board, PACKAGE, name, args)
-        share_out(board, code, address(board, PACKAGE), args[0])
-        return size
+    def write(room: Any, *args: Any) -> None:
+        room[0], room[1] = package(room, 2, name, args)
 
-    compiled = entry_point(start, name)
+    compiled = entry_point(write, name)
 
     def launch(tasks: int, *args: Any) -> None:
-        team.run(compiled, tasks, *[x.ravel() if type(x) is np.ndarray else x for x in args])
+        if mode.tape and not hasattr(mode.tape, "pool"):
+            return
+        room = np.empty(2 + MOST_ARGUMENTS, np.int64)
+        compiled(room, tasks, *[x.ravel() if type(x) is np.ndarray else x for x in args])
+        if mode.tape:
+            mode.tape.add(room[0], room[2 : 2 + room[1]].tolist(), args)
+        else:
+            team.run(tasks, room[: 2 + room[1]], room[:0], b"", 1)
 
     return launch
 

@@ -10,11 +10,9 @@ from tinynet.kernels.registry import Kernel, register
 KERNELS = {
     "conv": "biased_conv conv_block",
     "dense": "matrix_product affine dense_block",
-    "dropout": "dropout",
     "loss": "normalized_exp softmax_crossentropy hits",
     "normalization": "batch_norm update_moving_averages",
     "pool": "window_max",
-    "replay": "repeat",
     "stepping": "take_batch tally halt_unless_finite",
     "update": "update",
     "windows": "im2col col2im",

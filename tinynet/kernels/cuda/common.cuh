@@ -42,6 +42,12 @@ template <class T> DEVICE T warp_sum(T x) {
     return x;
 }
 
+// The last lane gets the lanes' values, combined.
+template <class T, class F> DEVICE T over_warp(T x, F combine) {
+    UNROLL for (int step = 16; step; step /= 2) x = combine(x, (T)__shfl_xor_sync(~0u, +x, step));
+    return x;
+}
+
 DEVICE float warp_max(float x) {
     UNROLL for (int step = 16; step; step /= 2) x = fmaxf(x, __shfl_xor_sync(~0u, x, step));
     return x;

@@ -23,19 +23,23 @@ def header(name: str) -> str:
 
 
 @cached
-def compiled(name: str, source: str) -> Any:
+def compiled(name: str, source: str, *options: str) -> Any:
     """`source` defines the kernel `name`. CuPy keeps the machine code on disk."""
     bits = random_bits(Symbol("key", "unsigned"), Symbol("index", "unsigned")).code
     hashing = f"DEVICE unsigned random_bits(unsigned key, unsigned index) {{ return {bits}; }}\n"
-    return backend.xp.RawKernel(header("common") + hashing + source, name, options=("-std=c++17",))
+    return backend.xp.RawKernel(
+        header("common") + hashing + source, name, options=("-std=c++17", *options)
+    )
 
 
 def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0) -> None:
     """Python's numbers arrive as 32-bit ones, and None as a null pointer."""
+    graph = backend.mode.tape
+    if graph and not hasattr(graph, "schedule"):
+        return
     blocks, values = -(-threads // THREADS), tuple(map(as_argument, args))
     if shared_bytes > 48 << 10:  # more than that has to be asked for
         kernel.max_dynamic_shared_size_bytes = shared_bytes
-    graph = backend.mode.replay
     with graph.schedule.placing(kernel, values) if graph else contextlib.nullcontext():
         kernel((blocks,), (THREADS,), values, shared_mem=shared_bytes)
 
@@ -48,6 +52,11 @@ def as_argument(x: Any) -> Any:
 
 def empty(shape: Any, dtype: Any = np.float32) -> Array:
     return backend.xp.empty(shape, dtype)
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """An array with no memory behind it, for a kernel whose launches go nowhere."""
+    return backend.xp.ndarray(shape, dtype, empty(1).data)
 
 
 def packed(x: Array) -> Array:

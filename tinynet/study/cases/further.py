@@ -13,7 +13,7 @@ from tinynet.ops.activation import Activation
 from tinynet.ops.averaging import spatial_max, spatial_mean
 from tinynet.ops.conv_transpose import transposed_conv
 from tinynet.ops.embedding import embed
-from tinynet.ops.image import rescale, upsample
+from tinynet.ops.image import upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.rectifiers import mish
 from tinynet.ops.recurrent import Cell, gru_reset_first_step, gru_step, lstm_step, simple_step
@@ -83,7 +83,6 @@ GRADIENT_CASES = {
     "elu": [Case(f, (5,)) for f in (ops.elu, ops.selu)],
     "gelu": [Case(partial(ops.gelu, approximate=each), (5,)) for each in (True, False)],
     "relu6": [Case(lambda x: ops.relu6(5 * x), (9,)), Case(ops.hard_sigmoid, (5,))],
-    "rescale": [Case(lambda x: rescale(x, 0.5, -1.0), (2, 3))],
     "standardize": [Case(partial(standardize, epsilon=0.1), (2, 3), (3,), (3,), (3,), positive(3))],
     "batch_norm": [norm((3, 2, 2), ops.tanh)],
     "embed": [lookup(4, 2, 2, 3)],

@@ -9,7 +9,4 @@ GRADIENT_CASES = {
     "binary_hits": [Case(lambda t, s: loss.binary_hits(t > 0, s, 0.5) * s.sum(), (3, 4), (3, 4))],
     "squared_error": [Case(loss.squared_error, (3, 4), (3, 4))],
     "absolute_error": [Case(loss.absolute_error, (3, 4), (3, 4))],
-    "row_mean": [Case(loss.row_mean, (3, 4, 2))],
-    "smoothed": [Case(lambda t: loss.smoothed(t, 0.1, 4), (3, 4))],
-    "add_scaled": [Case(lambda a, b: loss.add_scaled(a, b, 0.3), (5,), b) for b in [(5,), ()]],
 }

@@ -1,0 +1,201 @@
+"""One call of a function under `tn.jit`. Its Python runs, but an op only finds its entry in the
+recordings, or makes one, and returns a placeholder. The work is done when a value is wanted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinynet import backend, cuts
+from tinynet.autodiff import Inputs, Op, Tensor, as_tensors, unrounded
+from tinynet.backend import Array, mode, setting
+from tinynet.compiler import lowering, pieces
+from tinynet.compiler.entries import Call, Entry, Number, Spec, Unfit, frozen
+from tinynet.compiler.segment import Placeholder, Segment, lock
+from tinynet.compiler.symbols import is_simple_power
+from tinynet.ops.core import get_item, power
+
+MOST_SLOTS = 20_000  # in one segment
+SHALLOW = 6  # ops, which are quicker done twice than the segment is to cut
+IN_PARTS, BY_ITSELF = "in parts", "by itself"  # in place of an entry, for an op that cannot wait
+
+
+class Function(Protocol):
+    root: Entry
+    target: lowering.Target
+    is_plain: bool
+    shortcuts: dict[Hashable, Any]
+
+    def run(self, segment: Segment, only: int | None) -> None: ...
+
+
+class Trace:
+    def __init__(self, function: Function) -> None:
+        self.function, self.kernels = function, backend.kernels
+        self.segment = Segment(self, function.root)
+        self.depth = 0  # of the blocks of tinynet's own code, in which no user can change an input
+        self.looks = self.runs = 0  # at values, and of programs
+        self.whole: Any = None  # a shortcut from the root
+
+    @property
+    def is_on(self) -> bool:
+        return not self.function.is_plain and self.kernels is backend.kernels
+
+    def record(self, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
+        if op.is_builtin and not self.function.is_plain and self.kernels is backend.kernels:
+            if op is get_item:
+                check_index(*args)
+            with lock:
+                found = self.put_off(op, args, named)
+                if self.segment.is_urgent and not self.depth:
+                    self.finish(self.segment)
+            if found is IN_PARTS:
+                return op.run(args, named, {})
+            if found is not BY_ITSELF:
+                return found
+        self.looks += 1
+        with setting(trace=None):
+            return op(*args, **named)
+
+    def put_off(self, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
+        segment, inputs, numbers, flags = self.segment, [], [], []
+        behind: cuts.Cuts = ()
+        for x in args[: op.arity]:
+            if isinstance(x, Tensor):
+                if type(x) is Placeholder and x._segment is segment:
+                    inputs.append(x._slot)
+                else:
+                    inputs.append(segment.slot_of(x))
+                    if x.assignable and x.was_constant is x.requires_grad:
+                        x.was_constant = not x.requires_grad
+                flags.append(x.requires_grad)
+                behind = cuts.merged(behind, x.cuts_behind) if x.cuts_behind else behind
+            elif x is None:
+                inputs.append(None)
+            elif isinstance(x, float) or (type(x) is int and abs(x) < 2**53):
+                if op is power and inputs and is_simple_power(x):
+                    inputs.append((x, type(x)))
+                else:
+                    inputs.append(int if type(x) is int else float)
+                    numbers.append(x)
+            else:
+                given = args[: op.arity]
+                tensors = (unrounded(x),) if op.name == "cast" else as_tensors(given)
+                return self.put_off(op, (*tensors, *args[op.arity :]), named)
+        try:
+            settings = frozen(args[op.arity :], segment.slot_of) if len(args) > op.arity else None
+            by_name = frozen(named, segment.slot_of) if named else None
+        except Unfit:
+            return BY_ITSELF if op.is_primitive else IN_PARTS
+
+        key = (op, mode.recording, mode.precision, settings, by_name, *inputs, *flags)
+        if segment.is_done:  # making a tensor of an argument has read a value
+            return self.put_off(op, args, named)
+        if not (entry := segment.at.next.get(key)):
+            call = Call(op, mode.recording, mode.precision, tuple(inputs), settings, by_name)
+            if not (entry := self.new_entry(call, args, named)):
+                self.finish(segment)
+                return self.put_off(op, args, named) if self.is_on else BY_ITSELF
+            segment.at.next[key] = entry
+        if type(entry) is str:
+            return entry
+        segment.numbers += numbers
+        segment.advance(entry)
+        if not op.arity:
+            return [
+                segment.placeholder(*pair) for pair in enumerate(entry.specs, entry.first)
+            ] or None
+        y = segment.placeholder(entry.first, entry.specs[0])
+        if y.requires_grad:
+            if behind:
+                segment.cuts[entry.first] = behind
+        elif entry.passes_cuts and (behind or entry.is_cut):
+            y.cuts_behind = pieces.cuts_for(behind, entry)
+        return y
+
+    def new_entry(self, call: Call, args: Inputs, named: dict[str, Any]) -> Entry | str | None:
+        """None if the ops so far must run first."""
+        segment, op = self.segment, call.op
+        settings = (*args[op.arity :], *named.values())
+        if op.arity and any(isinstance(x, Tensor) and x.requires_grad for x in settings):
+            return BY_ITSELF if op.is_primitive else IN_PARTS
+        tensors = {slot: x for slot, x in zip(call.inputs, args) if isinstance(x, Tensor)}
+        if any(
+            segment.is_pending(x) and x.requires_grad != x._spec.is_tracked
+            for x in tensors.values()
+        ):
+            return None
+        if len(segment.inputs) > MOST_SLOTS:
+            self.function.is_plain = True
+            return None
+
+        specs = {slot: Spec(x.shape, x.dtype, x.requires_grad) for slot, x in tensors.items()}
+        entry = Entry(segment.at, call, (), len(segment.inputs), len(segment.numbers))
+        spec_of = lambda slot: specs.get(slot) or segment.specs[slot]  # noqa: E731
+        if not lowering.describe(entry, spec_of, self.function.target):
+            return BY_ITSELF if op.is_primitive else IN_PARTS
+        if any(slot in segment.placeholders for slot in entry.writes):
+            return None  # only an input can be changed in place
+        is_late = entry.writes or not segment.at.written.isdisjoint(entry.uses)
+        depth = 1 + max([math.inf if is_late else 0, *(segment.specs[x].depth for x in entry.uses)])
+        entry.written = entry.written.union(entry.writes) if entry.writes else entry.written
+        entry.specs = tuple(spec._replace(depth=depth) for spec in entry.specs)
+        return entry
+
+    def varying(self, compute: Callable[[], float], dtype: DTypeLike) -> Array:
+        value = compute()
+        if not self.is_on:
+            return backend.scalar(value, dtype)
+        array = np.array(value, dtype)
+        with lock:
+            segment, key = self.segment, Number(array.dtype)
+            if not (entry := segment.at.next.get(key)):
+                entry = Entry(
+                    segment.at,
+                    key,
+                    (Spec((), array.dtype),),
+                    len(segment.inputs),
+                    len(segment.numbers),
+                )
+                segment.at.next[key] = entry
+            segment.computes.append((len(segment.numbers), compute))
+            segment.numbers.append(value)
+            segment.varying[id(array)] = entry.first, array
+            segment.advance(entry)
+        return array
+
+    def settle(self, x: Tensor | None, may_change: bool) -> None:
+        """Do the pending work now if it changes `x`, or if `x` may be changed under it."""
+        segment = self.segment
+        self.looks += mode.trace is self
+        slot = segment.slots.get(id(x))
+        if slot is not None and not may_change:
+            may_change = any(segment.inputs[each] is x for each in segment.at.written)
+        if may_change and (x is None or slot is not None or segment.is_pending(x)):
+            self.finish(segment)
+
+    def finish(self, segment: Segment, only: int | None = None) -> None:
+        """`only` is the slot that is wanted. If few ops lead to it, the rest can go on waiting."""
+        with lock:
+            if segment.is_done:
+                return
+            self.looks, self.runs = self.looks + 1, self.runs + 1
+            if only is not None:
+                spec = segment.specs[only]
+                if spec.depth <= SHALLOW and not spec.is_tracked:
+                    return self.function.run(segment, only)
+            segment.is_done, self.segment = True, Segment(self, self.function.root)
+            self.function.run(segment, None)
+
+    link = staticmethod(pieces.link)
+
+
+def check_index(x: Any, key: tuple[Hashable, ...]) -> None:
+    """An index that is out of range must raise at its own line, not when the work is done."""
+    if any(isinstance(part, Tensor) for part in key):
+        index = tuple(backend.to_host(p.read()) if isinstance(p, Tensor) else p for p in key)
+        np.ndarray(x.shape, bool, b"\0", strides=[0] * x.ndim)[index]

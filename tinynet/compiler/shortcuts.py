@@ -1,0 +1,198 @@
+"""Skips a block of tinynet's own Python, by going straight to the entry at which it ended before."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from tinynet import backend, cuts, own
+from tinynet.autodiff import Tensor
+from tinynet.backend import mode
+from tinynet.compiler.entries import Entry, Frozen, Spec, Unfit, frozen, thawed
+from tinynet.compiler.recording import Trace
+from tinynet.compiler.segment import NOT_AN_INPUT, Segment, fetched, lock
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+CARRIED = ("logits", "sigmoid_logits")  # tensors that a result may have as attributes
+MOST_SHORTCUTS = 4096
+VERSION = operator.attrgetter("version")
+
+
+class Shortcut(NamedTuple):
+    """What a block added to its segment."""
+
+    changes: int  # the count of assignments when it ran
+    end: Entry
+    earlier: dict[int, Tensor]  # the inputs from before it that it relies on, by slot
+    inputs: list[Tensor]
+    specs: list[Spec]
+    slots: dict[int, int]
+    numbers: list[float]
+    computes: list[tuple[int, Callable[[], float]]]
+    changed: list[Tensor]
+    result: Frozen
+    carried: dict[int, list[tuple[str, int]]]
+    cut: set[int]  # the results that `mode.cut` kept out of the graph
+
+    def fits(self, segment: Segment) -> bool:
+        return (
+            self.changes == own.changes
+            and not segment.cuts
+            and all(segment.inputs[slot] is x for slot, x in self.earlier.items())
+            and self.slots.keys().isdisjoint(segment.slots)
+        )
+
+    def take(self, segment: Segment, behind: cuts.Cuts) -> Any:
+        for x in self.inputs if len(backend.traces) > 1 else ():
+            fetched(x)  # another thread's pending work may change it
+        segment.inputs += self.inputs
+        segment.specs += self.specs
+        segment.versions += map(VERSION, self.inputs)
+        segment.serials += itertools.islice(cuts.serials, len(self.inputs))
+        segment.slots |= self.slots
+        segment.numbers += self.numbers
+        segment.computes += self.computes
+        for place, compute in self.computes:
+            segment.numbers[place] = compute()
+        segment.at = self.end
+        for x in self.changed:
+            x.note_change()
+        if backend.lent:
+            segment.is_urgent |= any(id(x._data) in backend.lent for x in self.inputs)
+
+        def tensor_at(slot: int, _: object = None) -> Tensor:
+            if segment.inputs[slot] is not NOT_AN_INPUT:
+                return segment.inputs[slot]
+            if slot in segment.placeholders and (held := segment.placeholders[slot]()) is not None:
+                return held
+            y = segment.placeholder(slot, segment.specs[slot])
+            if not y.requires_grad:
+                y.cuts_behind = cuts.merged(behind, (mode.cut,)) if slot in self.cut else behind
+            for name, other in self.carried.get(slot, ()):
+                setattr(y, name, tensor_at(other))
+            return y
+
+        return self.result and thawed(self.result, tensor_at)
+
+
+def skipping(parts: tuple[object, ...], key: Hashable, block: Callable[..., T], *args: Any) -> T:
+    """`block(*args)`. It must do nothing but run ops and `backend.varying`, in a way that depends
+    only on `parts`, `key` and the nest `args`. Its Python is skipped if `parts` are tinynet's own."""
+    trace = cast(Trace | None, mode.trace)
+    if not (trace and trace.is_on and own.is_own(parts)):
+        return block(*args)
+    with lock:
+        segment, behind, given = trace.segment, [], []
+
+        def slot_of(x: Any) -> Any:
+            if not isinstance(x, Tensor):
+                raise Unfit
+            given.append(x)
+            behind.extend(x.cuts_behind)
+            carried = [(name, slot_of(vars(x)[name])) for name in CARRIED if name in vars(x)]
+            return segment.slot_of(x), x.requires_grad, *carried
+
+        try:
+            layout = frozen(args, slot_of)
+        except Unfit:
+            return block(*args)
+        key = (
+            key,
+            *map(id, parts),
+            mode.recording,
+            mode.precision,
+            mode.stepping,
+            layout,
+            segment.at,
+        )
+        shortcuts = trace.function.shortcuts
+        if (known := shortcuts.get(key)) and known.fits(segment):
+            result = known.take(segment, tuple(behind))
+        else:
+            if len(shortcuts) > MOST_SHORTCUTS:
+                shortcuts.clear()
+            result, known = noted(trace, functools.partial(block, *args), given)
+            if known:
+                shortcuts[key] = known
+        if known and not trace.depth:
+            trace.whole = known if key[-1] is trace.function.root else None
+            if segment.is_urgent:
+                trace.finish(segment)
+    return result
+
+
+def skippable(*names: str) -> Callable[[F], F]:
+    """Marks a method for `skipping`. `names` are the attributes that hold its parts."""
+
+    def decorate(method: F) -> F:
+        @functools.wraps(method)
+        def skip_or_run(self: object, *args: object) -> object:
+            if not mode.trace:
+                return method(self, *args)
+            parts = tuple([getattr(self, name) for name in names]) or (self,)
+            return skipping(parts, method, functools.partial(method, self), *args)
+
+        return cast(F, skip_or_run)
+
+    return decorate
+
+
+def relies_on(*parts: object) -> None:
+    """Inside a block, name further parts that have turned up."""
+    if mode.trace and not own.is_own(parts):
+        cast(Trace, mode.trace).looks += 1
+
+
+def noted(trace: Trace, block: Callable[[], T], given: list[Tensor]) -> tuple[T, Shortcut | None]:
+    segment, changes, start = trace.segment, own.changes, trace.segment.at
+    first, first_number, first_compute = map(
+        len, (segment.inputs, segment.numbers, segment.computes)
+    )
+    versions, looks = list(map(VERSION, segment.inputs)), trace.looks
+    trace.depth += 1
+    try:
+        result = block()
+    finally:
+        trace.depth -= 1
+    # A look at a value may have decided something, and a graph from outside may hold a user's rules.
+    if looks != trace.looks or any(x.node for x in segment.inputs) or segment.cuts:
+        return result, None
+
+    results: dict[int, Tensor] = {}
+
+    def slot_of(y: Any) -> int:
+        results[slot := segment.slot_of(y)] = y
+        carried[slot] = [
+            (name, slot_of(x)) for name in CARRIED if (x := vars(y).get(name)) is not None
+        ]
+        return slot
+
+    carried: dict[int, list[tuple[str, int]]] = {}
+    layout = frozen(result, slot_of)
+    entries = itertools.takewhile(lambda entry: entry is not start, segment.at.path()[::-1])
+    used = {slot for entry in entries for slot in entry.uses}
+    fresh = {id(x) for x in given if not (x.requires_grad or isinstance(x, own.Watched))}
+    earlier = {
+        slot: x
+        for slot, x in enumerate(segment.inputs[:first])
+        if x is not NOT_AN_INPUT and slot in used and id(x) not in fresh
+    }
+    versions += segment.versions[first:]
+    return result, Shortcut(
+        changes,
+        segment.at,
+        earlier,
+        segment.inputs[first:],
+        segment.specs[first:],
+        {key: slot for key, slot in segment.slots.items() if slot >= first},
+        segment.numbers[first_number:],
+        segment.computes[first_compute:],
+        [x for x, version in zip(segment.inputs, versions) if x.version != version],
+        layout,
+        carried,
+        {slot for slot, y in results.items() if mode.cut in y.cuts_behind},
+    )
