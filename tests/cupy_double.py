@@ -1,15 +1,16 @@
 """A stand-in for CuPy on machines with no GPU, and as strict as CuPy is.
 
-Its arrays neither mix with NumPy's nor turn into them. Inside a step that CUDA would capture, it
-also refuses transfers in either direction, so a step that waits for the host fails.
+Its arrays neither mix with NumPy's nor turn into them. Inside a program that CUDA would capture, it
+also refuses transfers in either direction. `double_target.py` runs its compiled programs.
 """
 
+import functools
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 
-from tinynet.kernels.replay import note_updates, recording_for
+from tinynet.compiler.function import TARGETS
 
 free_bytes = 2**34
 is_capturing = False
@@ -121,18 +122,7 @@ cuda = SimpleNamespace(
 )
 
 
-def repeat(step, times):
-    global is_capturing
-    if recording_for(step, object) is None:
-        return NotImplemented
-    note_updates(step)
-    is_capturing = True
-    try:
-        for _ in range(times):
-            step()
-    finally:
-        is_capturing = False
-
-
+@functools.cache
 def load():
-    return sys.modules[__name__], {"repeat": repeat}
+    TARGETS["double"] = "double_target"
+    return sys.modules[__name__], {}
