@@ -7,14 +7,11 @@ import numpy as np
 from tinynet import initializers, ops, regularizers
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor
+from tinynet.backend import mode
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import Variable
 from tinynet.ops.core import axes_of
-from tinynet.ops.normalization import (
-    batch_norm,
-    standardize,
-    update_moving_averages,
-)
+from tinynet.ops.normalization import batch_norm, standardize, update_moving_averages
 
 
 class BatchNormalization(Layer):
@@ -86,7 +83,9 @@ class BatchNormalization(Layer):
     def along_last_axis(self, x: Tensor, training: bool | None) -> Tensor:
         averages = (self.moving_mean, self.moving_variance)
         if not (training and self.trainable):
-            return standardize(x, self.gamma, self.beta, *averages, self.epsilon)
+            # A training call may move them before this one's backward pass.
+            mean, variance = (each.detach() if mode.recording else each for each in averages)
+            return standardize(x, self.gamma, self.beta, mean, variance, self.epsilon)
         moments = Tensor(np.zeros((2, x.shape[-1]), x.dtype))
         y = batch_norm(x, self.gamma, self.beta, self.epsilon, ops.linear, moments)
         update_moving_averages(averages, moments, self.momentum)

@@ -15,7 +15,7 @@ from tinynet.models.training import Loop
 
 def train_on(model: Any, data: Examples, objective: Objective) -> Logs:
     layout = nests.apply(lambda x: (x.shape, x.values.dtype, x.dtype, x.divisor), data)
-    key = backend.name, layout, model.optimizer, objective.terms, objective.outputs
+    key = backend.name, id(model), layout, model.optimizer, objective.terms, objective.outputs
     known, loop = model.kept.pop("loop", (None, None))
     if loop and known == key:
         loop.model = model

@@ -30,7 +30,7 @@ def predict(model: Network, x: Any, batch_size: int | None, verbose: int | str) 
     batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
     is_one_batch = type(x) is np.ndarray and x.shape[:1] <= (batch_size,) and verbose in VERBOSE
     known = is_one_batch and model.kept.get("predictors", {}).get((x.shape, x.dtype))
-    if known and (outputs := known.at_once(x)) is not None:
+    if known and (outputs := known.at_once(model, x)) is not None:
         return outputs
 
     refuse_overridden(model, "predict_step make_predict_function", "Put its work in call.")
@@ -83,18 +83,17 @@ class Predictor:
         rows = slice(start, start + self.size)
         for room, x in zip(self.rooms, nests.flatten(data)):
             fill(room, x.values[rows])
-        return rows, self.compiled.repeat(1, None, self, model)[0]
+        return rows, self.compiled.repeat(1, id(model), self, model)[0]
 
-    def at_once(self, x: np.ndarray) -> Any:
+    def at_once(self, model: Network, x: np.ndarray) -> Any:
         """For a model that has not changed since an array like `x` passed the checks."""
-        if not (self.compiled.can_skip(None) and self.lock.acquire(blocking=False)):
+        if not (self.compiled.can_skip(id(model)) and self.lock.acquire(blocking=False)):
             return None
         try:
             fill(self.rooms[0], x)
             cuts.note_prediction(self.weights)
-            return nests.apply(
-                lambda y: np.array(backend.to_host(y._data)), self.compiled.replay(None, 1)
-            )
+            outputs = self.compiled.replay(id(model), 1)
+            return nests.apply(lambda y: np.array(backend.to_host(y._data)), outputs)
         finally:
             self.lock.release()
 
@@ -122,9 +121,7 @@ def room_type(x: Scaled) -> np.dtype:
 
 
 def fill(room: Array, x: np.ndarray) -> None:
-    room[...] = (
-        x if type(room) is np.ndarray else backend.to_backend(x.astype(room.dtype, copy=False))
-    )
+    room[...] = x if type(room) is np.ndarray else backend.to_backend(np.asarray(x, room.dtype))
 
 
 def scaled(x: Tensor, divisor: float | None) -> Tensor:

@@ -19,6 +19,7 @@ from tinynet.models.batches import Batches
 from tinynet.models.objective import Objective
 from tinynet.models.progress import Progress
 from tinynet.ops.stepping import halt_unless_finite, tally
+from tinynet.seeds import KeyStream
 from tinynet.transforms import checked_pass
 from tinynet.trials import leaving_no_trace
 
@@ -41,42 +42,45 @@ class Loop:
         self.steps = wrap(backend.xp.zeros((), np.int64))
         self.halted = wrap(backend.xp.zeros((), np.int64))  # see `failures.failure`
         self.compiled = jit(Loop.step)
-        self.trained: list[Tensor] = []  # the weights and their state, as callbacks left them
+        self.trained: list[object] = []  # what `compiled` was recorded with
 
     @skippable("model", "batches", "objective", "optimizer")
     def step(self, size: int) -> None:
         x, y, row_weights = self.batches.take(size)
         outputs = self.model(x, training=self.training)
-        losses = self.keep_score(outputs, y, row_weights, self.added_losses())
-        if self.optimizer:
+        losses = self.score(outputs, y, row_weights, self.added_losses())
+        if self.training:
             self.learn(losses)
-
-    @skippable("objective")
-    def keep_score(self, *batch: Any) -> Tensor:
-        scores = self.score(*batch)
-        tally(scores, self.totals, self.steps, self.halted)
-        return scores[0]
 
     @skippable("optimizer")
     def learn(self, losses: Tensor) -> None:
         weights = weights_to_train(self.model)
+        slopes = self.gradients(losses, weights)
+        with backend.setting(halted=self.halted):
+            self.optimizer.apply_gradients(zip(slopes, weights))
+
+    @skippable("objective")
+    def score(
+        self, outputs: Any, y: ByOutput, row_weights: ByOutput, added: list[Tensor]
+    ) -> Tensor:
+        """Add the batch's scores to the totals, and give each row's loss."""
+        checks.follow_outputs(self.model, outputs, self.batches.sources, self.objective)
+        relies_on(*self.model.weights)
+        penalties = [*added, *(w.penalty() for w in self.model.trainable_weights if w.regularizer)]
+        scores = self.objective.scores(nests.flatten(outputs), y, row_weights, penalties)
+        tally(scores, self.totals, self.steps, self.halted)
+        return scores[0]
+
+    def gradients(self, losses: Tensor, weights: list[Variable]) -> list[Tensor]:
         slopes, visited = checked_pass(losses.mean(), weights, None, record=False)
         if not losses.requires_grad:
             raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
         failures.refuse_forgotten_parameters(self.model, visited)
         halt_unless_finite(slopes, self.steps, self.halted)
-        if not mode.trace and self.has_failed():
+        # Looking would split a compiled step, whose update obeys `halted` unless a user wrote it.
+        if not (mode.trace and self.optimizer.obeys_halted) and self.has_failed():
             raise failures.failure(self.halted.item(), self.title, losses, self.model)
-        with backend.setting(halted=self.halted):
-            self.optimizer.apply(slopes, weights)
-
-    def score(
-        self, outputs: Any, y: ByOutput, row_weights: ByOutput, added: list[Tensor]
-    ) -> list[Tensor]:
-        checks.follow_outputs(self.model, outputs, self.batches.sources, self.objective)
-        relies_on(*self.model.weights)
-        penalties = [*added, *(w.penalty() for w in self.model.trainable_weights if w.regularizer)]
-        return self.objective.scores(nests.flatten(outputs), y, row_weights, penalties)
+        return slopes
 
     def added_losses(self) -> list[Tensor]:
         """Left on the model, they would keep this step's graph alive."""
@@ -85,7 +89,7 @@ class Loop:
 
     def has_failed(self) -> bool:
         """A GPU is asked only when the scores are."""
-        return self.training and not backend.on_device(flag := self.halted.read()) and bool(flag)
+        return self.training and backend.xp is np and bool(self.halted)
 
     def run(self, progress: Progress, order: np.ndarray | None = None) -> Logs:
         """One pass over the data. Returns the mean of each score."""
@@ -120,24 +124,23 @@ class Loop:
                 raise ValueError("A callback compiled other metrics. Do that between calls of fit.")
             data = self.batches.sources
             checks.check_targets(self.model, self.model.outputs_for(data.x), data, self.objective)
-        trained: list[Tensor] = [*self.model.trainable_weights]
-        if self.optimizer:
-            self.optimizer = self.model.optimizer
-            self.optimizer.build(weights_to_train(self.model))
-            trained += [slot for w in trained for slot in self.optimizer.state[w]]
-        if [*map(id, (*trained, self.optimizer))] != [*map(id, self.trained)]:
-            self.trained = [*trained, self.optimizer]
-            self.compiled.forget()
+        if self.training:
+            self.optimizer, weights = self.model.optimizer, weights_to_train(self.model)
+            self.optimizer.build(weights)
+            trained = [self.optimizer, *(x for w in weights for x in (w, *self.optimizer.state[w]))]
+            if [*map(id, trained)] != [*map(id, self.trained)]:
+                self.trained = trained
+                self.compiled.forget()
 
-    def means(self, rows: int, draws_before: dict[Any, int]) -> Logs:
-        if self.optimizer and (halted := self.halted.item()):
+    def means(self, rows: int, draws_before: dict[KeyStream, int]) -> Logs:
+        if self.training and (halted := self.halted.item()):
             self.optimizer.iterations -= self.steps.item() - abs(halted) + 1  # they changed nothing
             losses = self.losses_at(-halted, draws_before) if halted < 0 else None
             with np.errstate(all="ignore"):
                 raise failures.failure(halted, self.title, losses, self.model)
         return self.objective.logs((self.totals.numpy() / rows).tolist())
 
-    def losses_at(self, step: int, draws_before: dict[Any, int]) -> Tensor:
+    def losses_at(self, step: int, draws_before: dict[KeyStream, int]) -> Tensor:
         """A compiled step shows a failure only later, so go back to that batch and its draws."""
         for stream, count in draws_before.items():
             stream.count = count + (stream.count - count) // self.steps.item() * (step - 1)
@@ -147,7 +150,7 @@ class Loop:
             stepping(self.model, self.batches.rows, self.batches.batch_size, training=True),
         ):
             x, y, row_weights = self.batches.take(self.batches.next_run(1)[0])
-            return self.score(self.model(x, training=True), y, row_weights, self.added_losses())[0]
+            return self.score(self.model(x, training=True), y, row_weights, self.added_losses())
 
 
 def weights_to_train(model: Layer) -> list[Variable]:

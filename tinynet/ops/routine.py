@@ -11,6 +11,8 @@ from tinynet.backend import Array, mode
 class Routine(Op):
     """It is called with tensors, in any nest, and its function gets their arrays."""
 
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function, is_primitive=True)
         self.arity = 0

@@ -1,7 +1,9 @@
 """Optimizers hold the settings and the state. Their formulas are in `ops/update.py`."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from tinynet.ops import update
 from tinynet.ops.stepping import halt_unless_finite
 from tinynet.optimizers.rules import apply_rule, checked_rule
 from tinynet.optimizers.schedules import LearningRateSchedule
-from tinynet.origins import refuse_overridden
+from tinynet.origins import is_overridden, refuse_overridden
 
 KERAS_HOOKS = "update_step finalize_variable_values scale_loss"
 
@@ -90,9 +92,8 @@ class Optimizer(Configurable):
     def rate_at(self, step: int) -> float:
         if not callable(rate := self.rate_or_schedule):
             return rate
-        with backend.setting(
-            kernels=False, watcher=None, trace=None
-        ):  # any ops in it are no part of a step
+        # Any ops in it are no part of a step.
+        with backend.setting(kernels=False, watcher=None, trace=None):
             return size("The scheduled learning rate", rate(step))
 
     def parts(self) -> list[object]:
@@ -130,14 +131,23 @@ class Optimizer(Configurable):
             if g.shape != w.shape:
                 raise ValueError(f"A gradient has shape {g.shape}, but its weight {w.shape}.")
         if mode.halted is not None:  # `fit` looks after the checks
-            return self.update_weights(slopes, weights, mode.halted)
-        if "_compiled" not in vars(self):
-            self._compiled, self._halted = (
-                jit(Optimizer.checked_update),
-                wrap(np.zeros((), np.int64)),
-            )
-        is_worth_it = backend.wants_kernels(weights, 0)
-        return (self._compiled if is_worth_it else Optimizer.checked_update)(self, slopes, weights)
+            self.update_weights(slopes, weights, mode.halted)
+        elif backend.wants_kernels(weights, 0):
+            self._compiled(self, slopes, weights)
+        else:
+            self.checked_update(slopes, weights)
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., None]:
+        return jit(Optimizer.checked_update)
+
+    @functools.cached_property
+    def _halted(self) -> Tensor:
+        return wrap(np.zeros((), np.int64))
+
+    @property
+    def obeys_halted(self) -> bool:
+        return not (is_overridden(self, "apply") or is_overridden(self, "apply_gradients"))
 
     def checked_update(self, slopes: list[Tensor], weights: list[Tensor]) -> None:
         def check_and_update(slopes: list[Tensor]) -> None:
@@ -157,10 +167,11 @@ class Optimizer(Configurable):
         dtype = np.result_type(np.float32, weights[0].dtype)
         for w in weights:
             trials.remember(w)
+        this = weakref.proxy(self)  # `_compiled` keeps these functions, and must not keep us
         if decay := self.weight_decay:
-            share = backend.varying(lambda: decay * self.rate_at(self.iterations), dtype)
+            share = backend.varying(lambda: decay * this.rate_at(this.iterations), dtype)
             update.update(update.decay, [group[:2] for group in groups], share, (), halted)
-        apply_rule(rule, groups, backend.varying(self._advance, dtype), constants, halted)
+        apply_rule(rule, groups, backend.varying(lambda: this._advance(), dtype), constants, halted)
         for w in weights:
             w.note_change()
 
