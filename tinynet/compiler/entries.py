@@ -101,18 +101,24 @@ def frozen(value: Any, slot_of: Callable[[Any], int]) -> Frozen:
     kind = type(value)
     if kind in ATOMS:
         return value
-    if isinstance(value, tuple | list):
-        return kind, *[x if type(x) in ATOMS else frozen(x, slot_of) for x in value]
+    if kind is bool or kind is float:
+        return None, kind, value  # with its type, since 1.0 == 1 == True
+    if isinstance(value, (tuple, list)):
+        if ATOMS.issuperset(map(type, value)):
+            return kind, *value
+        return kind, *[frozen(x, slot_of) for x in value]
     if isinstance(value, Tensor):
         return Tensor, slot_of(value)
     if kind is dict:
+        if not value:
+            return (dict,)
         return dict, *[frozen(item, slot_of) for item in value.items()]
     if kind is slice:
-        return slice, *[frozen(x, slot_of) for x in (value.start, value.stop, value.step)]
+        return slice, frozen((value.start, value.stop, value.step), slot_of)
     if kind is np.ndarray and not value.ndim:
         return np.ndarray, slot_of(value)
     if isinstance(value, np.dtype) or own.is_function(value) or isinstance(value, own.PLAIN):
-        return None, kind, value  # with its type, since 1.0 == 1 == True
+        return None, kind, value
     raise Unfit
 
 
@@ -125,6 +131,8 @@ def thawed(key: Any, at: Callable[[int, type], Any]) -> Any:
     if kind is None:
         return key[2]
     parts = [thawed(x, at) for x in key[1:]]
+    if kind is slice:
+        return slice(*parts[0])
     return kind(parts) if kind in (tuple, list, dict) else kind(*parts)
 
 

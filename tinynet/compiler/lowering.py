@@ -3,6 +3,7 @@ the mathematics is written once. What comes out is a graph of values."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -79,7 +80,7 @@ def part_of(buffer: Array, start: int, shape: Shape) -> Array:
 
 class KernelOnSymbols:
     def __init__(self, kernel: Kernel, lowering: Lowering) -> None:
-        self.kernel, self.lowering = kernel, lowering
+        self.kernel, self.lowering = kernel, weakref.proxy(lowering)
 
     def forward(self, inputs: Inputs, settings: Inputs, named: dict[str, Any]) -> Any:
         layout = nests.apply(
@@ -281,7 +282,7 @@ def describe(entry: Entry, spec_of: Callable[[int], Spec], target: Target) -> bo
         )
         with Lowering(target, not may_write).running(), np.errstate(all="ignore"):  # noqa: SIM117
             with setting(recording=call.recording, precision=call.precision):
-                result = call.op(*args, **named)
+                result = Op.__call__(call.op, *args, **named)  # a subclass's Python has run
     except Exception:
         return False
     results = [result] if call.op.arity else result or []

@@ -139,7 +139,3 @@ class Runner(NamedTuple):
             with setting(precision=entry.what.precision):  # type: ignore[union-attr]
                 known[entry.first] = entry.what.op(*args, **named)  # type: ignore[union-attr]
         return known[self.piece.root]
-
-
-def cuts_for(behind: cuts.Cuts, entry: Entry) -> cuts.Cuts:
-    return cuts.merged(behind, (mode.cut,)) if entry.is_cut and mode.cut else behind

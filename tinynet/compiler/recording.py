@@ -46,76 +46,81 @@ class Trace:
         return not self.function.is_plain and self.kernels is backend.kernels
 
     def record(self, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
-        if op.is_builtin and not self.function.is_plain and self.kernels is backend.kernels:
-            if op is get_item:
-                check_index(*args)
-            with lock:
-                found = self.put_off(op, args, named)
-                if self.segment.is_urgent and not self.depth:
-                    self.finish(self.segment)
-            if found is IN_PARTS:
-                return op.run(args, named, {})
-            if found is not BY_ITSELF:
-                return found
+        """Every op of every call comes through here, so the usual case is written out in full."""
+        if not op.is_builtin or self.function.is_plain or self.kernels is not backend.kernels:
+            return self.at_once(BY_ITSELF, op, args, named)
+        if op is get_item:
+            check_index(*args)
+        with lock:
+            segment, arity, numbers = self.segment, op.arity, []
+            key: list[Any] = [op, mode.recording, mode.precision, None, None]
+            behind: cuts.Cuts = ()
+            for x in args if (has_no_settings := len(args) <= arity) else args[:arity]:
+                if (kind := type(x)) is Placeholder and x._segment is segment:
+                    slot = x._slot
+                elif kind is float or (kind is int and abs(x) < 2**53) or isinstance(x, float):
+                    if op is power and len(key) > 5 and is_simple_power(x):
+                        key.append((x, kind))
+                    else:
+                        key.append(int if kind is int else float)
+                        numbers.append(x)
+                    continue
+                elif isinstance(x, Tensor):
+                    slot = segment.slot_of(x)
+                    if x.assignable and x.was_constant is x.requires_grad:
+                        x.was_constant = not x.requires_grad
+                elif x is None:
+                    key.append(None)
+                    continue
+                else:
+                    break
+                key.append(slot if x.requires_grad else ~slot)
+                if x.cuts_behind:
+                    behind = cuts.merged(behind, x.cuts_behind)
+            else:
+                try:
+                    if not has_no_settings:
+                        key[3] = frozen(args[arity:], segment.slot_of)
+                    if named:
+                        key[4] = frozen(named, segment.slot_of)
+                    entry = segment.at.next.get(found := tuple(key)) or self.learn(
+                        found, args, named
+                    )
+                except Unfit:
+                    entry = BY_ITSELF if op.is_primitive else IN_PARTS
+                if type(entry) is Entry:
+                    segment.numbers += numbers
+                    y = segment.add(entry) if arity else segment.add_all(entry)
+                    if behind or entry.is_cut:
+                        segment.note_cuts(y, entry, behind)
+                    if segment.is_urgent and not self.depth:
+                        self.finish(segment)
+                    return y
+                if entry is None:
+                    self.finish(segment)
+                    return self.record(op, args, named)
+                key.clear()
+        if not key:
+            return self.at_once(entry, op, args, named)
+        tensors = (unrounded(x),) if op.name == "cast" else as_tensors(args[:arity])
+        return self.record(op, (*tensors, *args[arity:]), named)
+
+    def at_once(self, how: str, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
+        if how is IN_PARTS:
+            return op.run(args, named, {})
         self.looks += 1
         with setting(trace=None):
             return op(*args, **named)
 
-    def put_off(self, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
-        segment, inputs, numbers, flags = self.segment, [], [], []
-        behind: cuts.Cuts = ()
-        for x in args[: op.arity]:
-            if isinstance(x, Tensor):
-                if type(x) is Placeholder and x._segment is segment:
-                    inputs.append(x._slot)
-                else:
-                    inputs.append(segment.slot_of(x))
-                    if x.assignable and x.was_constant is x.requires_grad:
-                        x.was_constant = not x.requires_grad
-                flags.append(x.requires_grad)
-                behind = cuts.merged(behind, x.cuts_behind) if x.cuts_behind else behind
-            elif x is None:
-                inputs.append(None)
-            elif isinstance(x, float) or (type(x) is int and abs(x) < 2**53):
-                if op is power and inputs and is_simple_power(x):
-                    inputs.append((x, type(x)))
-                else:
-                    inputs.append(int if type(x) is int else float)
-                    numbers.append(x)
-            else:
-                given = args[: op.arity]
-                tensors = (unrounded(x),) if op.name == "cast" else as_tensors(given)
-                return self.put_off(op, (*tensors, *args[op.arity :]), named)
-        try:
-            settings = frozen(args[op.arity :], segment.slot_of) if len(args) > op.arity else None
-            by_name = frozen(named, segment.slot_of) if named else None
-        except Unfit:
-            return BY_ITSELF if op.is_primitive else IN_PARTS
-
-        key = (op, mode.recording, mode.precision, settings, by_name, *inputs, *flags)
-        if segment.is_done:  # making a tensor of an argument has read a value
-            return self.put_off(op, args, named)
-        if not (entry := segment.at.next.get(key)):
-            call = Call(op, mode.recording, mode.precision, tuple(inputs), settings, by_name)
-            if not (entry := self.new_entry(call, args, named)):
-                self.finish(segment)
-                return self.put_off(op, args, named) if self.is_on else BY_ITSELF
-            segment.at.next[key] = entry
-        if type(entry) is str:
-            return entry
-        segment.numbers += numbers
-        segment.advance(entry)
-        if not op.arity:
-            return [
-                segment.placeholder(*pair) for pair in enumerate(entry.specs, entry.first)
-            ] or None
-        y = segment.placeholder(entry.first, entry.specs[0])
-        if y.requires_grad:
-            if behind:
-                segment.cuts[entry.first] = behind
-        elif entry.passes_cuts and (behind or entry.is_cut):
-            y.cuts_behind = pieces.cuts_for(behind, entry)
-        return y
+    def learn(
+        self, key: tuple[Any, ...], args: Inputs, named: dict[str, Any]
+    ) -> Entry | str | None:
+        op, recording, precision, settings, by_name, *given = key
+        inputs = tuple(max(x, ~x) if type(x) is int else x for x in given)
+        call, at = Call(op, recording, precision, inputs, settings, by_name), self.segment.at
+        if entry := self.new_entry(call, args, named):
+            at.next[key] = entry
+        return entry
 
     def new_entry(self, call: Call, args: Inputs, named: dict[str, Any]) -> Entry | str | None:
         """None if the ops so far must run first."""
@@ -196,6 +201,8 @@ class Trace:
 
 def check_index(x: Any, key: tuple[Hashable, ...]) -> None:
     """An index that is out of range must raise at its own line, not when the work is done."""
-    if any(isinstance(part, Tensor) for part in key):
-        index = tuple(backend.to_host(p.read()) if isinstance(p, Tensor) else p for p in key)
-        np.ndarray(x.shape, bool, b"\0", strides=[0] * x.ndim)[index]
+    for part in key:
+        if isinstance(part, Tensor):
+            index = tuple([backend.to_host(p.read()) if isinstance(p, Tensor) else p for p in key])
+            np.ndarray(x.shape, bool, b"\0", strides=[0] * x.ndim)[index]
+            return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,11 +13,12 @@ import numpy as np
 
 from tinynet import backend
 from tinynet.autodiff import Node, Shape, Tensor, wrap
-from tinynet.backend import Array
+from tinynet.backend import Array, mode
 from tinynet.compiler.entries import Entry, Input, Spec
-from tinynet.cuts import Cuts, serials
+from tinynet.cuts import Cuts, merged, serials
 
 T = TypeVar("T")
+new_object, ref = object.__new__, weakref.ref
 NOT_AN_INPUT = wrap(np.zeros(()))
 lock = threading.RLock()  # another thread may want a value, and must find the work in one piece
 
@@ -81,7 +83,7 @@ class Placeholder(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self.read(may_change=True)
-        self.node, self.resolve()  # noqa: B018  (after which it is a plain tensor)
+        self.node, Placeholder.resolve(self)  # noqa: B018  (after which it is a plain tensor)
         return self.__reduce_ex__(protocol)
 
 
@@ -121,10 +123,36 @@ class Segment:
         self.specs += entry.specs
         self.at = entry
 
+    def add(self, entry: Entry) -> Placeholder:
+        """`advance` and `placeholder` in one, for an entry with one result."""
+        y = new_object(Placeholder)
+        (spec,) = entry.specs
+        y._segment, y._slot, y._spec = self, entry.first, spec
+        y.requires_grad = spec.is_tracked
+        self.placeholders[entry.first] = ref(y)
+        self.inputs.append(NOT_AN_INPUT)
+        self.versions.append(0)
+        self.serials.append(next(serials))
+        self.specs.append(spec)
+        self.at = entry
+        return y
+
+    def add_all(self, entry: Entry) -> list[Placeholder] | None:
+        self.advance(entry)
+        return [self.placeholder(*pair) for pair in enumerate(entry.specs, entry.first)] or None
+
+    def note_cuts(self, y: object, entry: Entry, behind: Cuts) -> None:
+        if not isinstance(y, Tensor):
+            return
+        if y.requires_grad:
+            self.cuts[entry.first] = behind
+        elif entry.passes_cuts:
+            y.cuts_behind = merged(behind, (mode.cut,)) if entry.is_cut and mode.cut else behind
+
     def placeholder(self, slot: int, spec: Spec) -> Placeholder:
-        y = object.__new__(Placeholder)
+        y = new_object(Placeholder)
         y._segment, y._slot, y._spec, y.requires_grad = self, slot, spec, spec.is_tracked
-        self.placeholders[slot] = weakref.ref(y)
+        self.placeholders[slot] = ref(y)
         return y
 
     def is_pending(self, x: object) -> bool:
@@ -146,14 +174,16 @@ class Segment:
         if not (entry := self.at.next.get(key)):
             spec = Spec(*key[:3], depth=0 if earlier is None else math.inf)
             entry = self.at.next[key] = Entry(self.at, Input(*key), (spec,), len(self.inputs))
-        self.advance(entry)
-        self.slots[id(x)] = slot = entry.first
-        self.inputs[slot], self.versions[slot] = x, x.version
-        return slot
+        self.inputs.append(x)
+        self.versions.append(x.version)
+        self.serials.append(0)
+        self.specs += entry.specs
+        self.at, self.slots[id(x)] = entry, entry.first
+        return entry.first
 
     def live(self) -> list[Placeholder]:
         """Those that somebody still holds."""
-        return [y for ref in self.placeholders.values() if (y := ref()) is not None]
+        return [y for y in map(operator.call, self.placeholders.values()) if y is not None]
 
     def result(self, slot: int) -> Array:
         if slot not in self.results:

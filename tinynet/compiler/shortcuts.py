@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from tinynet import backend, cuts, own
 from tinynet.autodiff import Tensor
 from tinynet.backend import mode
-from tinynet.compiler.entries import Entry, Frozen, Spec, Unfit, frozen, thawed
+from tinynet.compiler.entries import Entry, Frozen, Gradient, Spec, Unfit, frozen, thawed
 from tinynet.compiler.recording import Trace
 from tinynet.compiler.segment import NOT_AN_INPUT, Segment, fetched, lock
 
@@ -42,11 +42,17 @@ class Shortcut(NamedTuple):
         return (
             self.changes == own.changes
             and not segment.cuts
-            and all(segment.inputs[slot] is x for slot, x in self.earlier.items())
+            and all(
+                map(
+                    operator.is_,
+                    map(segment.inputs.__getitem__, self.earlier),
+                    self.earlier.values(),
+                )
+            )
             and self.slots.keys().isdisjoint(segment.slots)
         )
 
-    def take(self, segment: Segment, behind: cuts.Cuts) -> Any:
+    def take(self, segment: Segment, given: list[Tensor]) -> Any:
         for x in self.inputs if len(backend.traces) > 1 else ():
             fetched(x)  # another thread's pending work may change it
         segment.inputs += self.inputs
@@ -64,54 +70,41 @@ class Shortcut(NamedTuple):
         if backend.lent:
             segment.is_urgent |= any(id(x._data) in backend.lent for x in self.inputs)
 
-        def tensor_at(slot: int, _: object = None) -> Tensor:
-            if segment.inputs[slot] is not NOT_AN_INPUT:
-                return segment.inputs[slot]
-            if slot in segment.placeholders and (held := segment.placeholders[slot]()) is not None:
-                return held
-            y = segment.placeholder(slot, segment.specs[slot])
-            if not y.requires_grad:
-                y.cuts_behind = cuts.merged(behind, (mode.cut,)) if slot in self.cut else behind
-            for name, other in self.carried.get(slot, ()):
-                setattr(y, name, tensor_at(other))
-            return y
+        behind = tuple([cut for x in given for cut in x.cuts_behind])
+        return self.result and thawed(
+            self.result, functools.partial(self.tensor_at, segment, behind)
+        )
 
-        return self.result and thawed(self.result, tensor_at)
+    def tensor_at(self, segment: Segment, behind: cuts.Cuts, slot: int, _: object = None) -> Tensor:
+        if segment.inputs[slot] is not NOT_AN_INPUT:
+            return segment.inputs[slot]
+        if slot in segment.placeholders and (held := segment.placeholders[slot]()) is not None:
+            return held
+        y = segment.placeholder(slot, segment.specs[slot])
+        if not y.requires_grad:
+            y.cuts_behind = cuts.merged(behind, (mode.cut,)) if slot in self.cut else behind
+        for name, other in self.carried[slot]:
+            setattr(y, name, self.tensor_at(segment, behind, other))
+        return y
 
 
 def skipping(parts: tuple[object, ...], key: Hashable, block: Callable[..., T], *args: Any) -> T:
     """`block(*args)`. It must do nothing but run ops and `backend.varying`, in a way that depends
     only on `parts`, `key` and the nest `args`. Its Python is skipped if `parts` are tinynet's own."""
-    trace = cast(Trace | None, mode.trace)
+    trace: Any = mode.trace
     if not (trace and trace.is_on and own.is_own(parts)):
         return block(*args)
     with lock:
-        segment, behind, given = trace.segment, [], []
-
-        def slot_of(x: Any) -> Any:
-            if not isinstance(x, Tensor):
-                raise Unfit
-            given.append(x)
-            behind.extend(x.cuts_behind)
-            carried = [(name, slot_of(vars(x)[name])) for name in CARRIED if name in vars(x)]
-            return segment.slot_of(x), x.requires_grad, *carried
-
+        segment, given = trace.segment, list[Tensor]()
         try:
-            layout = frozen(args, slot_of)
+            layout = frozen(args, functools.partial(argument_in, segment, given))
         except Unfit:
             return block(*args)
-        key = (
-            key,
-            *map(id, parts),
-            mode.recording,
-            mode.precision,
-            mode.stepping,
-            layout,
-            segment.at,
-        )
+        start, modes = segment.at, (mode.recording, mode.precision, mode.stepping)
+        key = key, start, layout, modes, *map(id, parts)
         shortcuts = trace.function.shortcuts
         if (known := shortcuts.get(key)) and known.fits(segment):
-            result = known.take(segment, tuple(behind))
+            result = known.take(segment, given)
         else:
             if len(shortcuts) > MOST_SHORTCUTS:
                 shortcuts.clear()
@@ -119,10 +112,26 @@ def skipping(parts: tuple[object, ...], key: Hashable, block: Callable[..., T], 
             if known:
                 shortcuts[key] = known
         if known and not trace.depth:
-            trace.whole = known if key[-1] is trace.function.root else None
+            trace.whole = known if start is trace.function.root else None
             if segment.is_urgent:
                 trace.finish(segment)
     return result
+
+
+def argument_in(segment: Segment, given: list[Tensor], x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        raise Unfit
+    given.append(x)
+    slot = x._slot if segment.is_pending(x) else segment.slot_of(x)  # type: ignore[attr-defined]
+    return (
+        slot,
+        x.requires_grad,
+        *[(name, argument_in(segment, given, y)) for name, y in carried_by(x)],
+    )
+
+
+def carried_by(x: Tensor) -> list[tuple[str, Tensor]]:
+    return [(name, y) for name in CARRIED if (y := getattr(x, name, None)) is not None]
 
 
 def skippable(*names: str) -> Callable[[F], F]:
@@ -162,19 +171,15 @@ def noted(trace: Trace, block: Callable[[], T], given: list[Tensor]) -> tuple[T,
     if looks != trace.looks or any(x.node for x in segment.inputs) or segment.cuts:
         return result, None
 
-    results: dict[int, Tensor] = {}
-
-    def slot_of(y: Any) -> int:
-        results[slot := segment.slot_of(y)] = y
-        carried[slot] = [
-            (name, slot_of(x)) for name in CARRIED if (x := vars(y).get(name)) is not None
-        ]
-        return slot
-
-    carried: dict[int, list[tuple[str, int]]] = {}
-    layout = frozen(result, slot_of)
-    entries = itertools.takewhile(lambda entry: entry is not start, segment.at.path()[::-1])
-    used = {slot for entry in entries for slot in entry.uses}
+    results: list[Tensor] = []
+    frozen(result, functools.partial(argument_in, segment, results))
+    layout, by_slot = frozen(result, segment.slot_of), {segment.slot_of(y): y for y in results}
+    used = set[int]()
+    for entry in itertools.takewhile(lambda entry: entry is not start, segment.at.path()[::-1]):
+        what = entry.what
+        used.update(
+            itertools.compress(what.stops, what.needs) if isinstance(what, Gradient) else entry.uses
+        )
     fresh = {id(x) for x in given if not (x.requires_grad or isinstance(x, own.Watched))}
     earlier = {
         slot: x
@@ -193,6 +198,9 @@ def noted(trace: Trace, block: Callable[[], T], given: list[Tensor]) -> tuple[T,
         segment.computes[first_compute:],
         [x for x, version in zip(segment.inputs, versions) if x.version != version],
         layout,
-        carried,
-        {slot for slot, y in results.items() if mode.cut in y.cuts_behind},
+        {
+            slot: [(name, segment.slot_of(x)) for name, x in carried_by(y)]
+            for slot, y in by_slot.items()
+        },
+        {slot for slot, y in by_slot.items() if mode.cut in y.cuts_behind},
     )

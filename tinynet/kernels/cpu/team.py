@@ -287,9 +287,10 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
         if mode.tape and not hasattr(mode.tape, "pool"):
             return
         room = np.empty(2 + MOST_ARGUMENTS, np.int64)
-        compiled(room, tasks, *[x.ravel() if type(x) is np.ndarray else x for x in args])
+        flats = [x.ravel() if type(x) is np.ndarray else x for x in args]  # a copy must live on
+        compiled(room, tasks, *flats)
         if mode.tape:
-            mode.tape.add(room[0], room[2 : 2 + room[1]].tolist(), args)
+            mode.tape.add(room[0], room[2 : 2 + room[1]].tolist(), tuple(flats))
         else:
             team.run(tasks, room[: 2 + room[1]], room[:0], b"", 1)
 
