@@ -66,6 +66,7 @@ def compiled(loops):
 
 
 def product(a, b):
+    """NumPy stands for the tensor cores."""
 
     if a.size * b.shape[-1] < 4096:
         return None

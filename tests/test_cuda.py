@@ -1,23 +1,26 @@
 """What can be checked of the CUDA backend with no GPU, and what is particular to having one."""
 
-import ctypes
-import os
-import shutil
-import subprocess
 import sys
+from collections import Counter
+from operator import matmul
 from types import SimpleNamespace
+from unittest import mock
 
 import cupy_double
+import double_target
 import numpy as np
 import pytest
-from cases import collect
-from helpers import Spy, assert_same_bits, python
+from cases import Case, collect
+from helpers import Spy, assert_agree, assert_same_bits, python
+from host_gpu import assert_compiles, built, needs_gpp, noting_launches
 
 import tinynet as tn
 from tinynet.backend import BackendError, setting
-from tinynet.kernels import caches, cuda
+from tinynet.kernels import cuda
+from tinynet.kernels.cuda.tape import Graph
 from tinynet.ops import stepping
 from tinynet.ops.normalization import update_moving_averages
+from tinynet.recipes import RECIPES
 
 
 class DriverError(RuntimeError):
@@ -94,70 +97,24 @@ def test_running_out_of_memory_names_the_batch_size(backend):
         tn.Sequential([Greedy()]).predict(np.ones((7, 2)), 7, verbose=0)
 
 
-@pytest.fixture(scope="module")
-def nvrtc():
-    if not os.environ.get("CI"):
-        pytest.importorskip("cuda.bindings", reason="needs cuda-bindings and nvidia-cuda-nvrtc")
-    from cuda.bindings import nvrtc
-
-    return nvrtc
-
-
 @pytest.fixture
-def sources(monkeypatch):
-    """Runs the CUDA kernels' Python on the double, where a launch only notes its source."""
-    noted = {}
-
-    def raw_kernel(code, name, options):
-        return lambda *launch, shared_mem: noted.setdefault((code, options), set()).add(name)
-
-    def forget_kernels():
-        caches.shared.clear()
-        for module in [sys.modules[name] for name in sys.modules if name.startswith(cuda.__name__)]:
-            for value in vars(module).values():
-                getattr(value, "cache_clear", list)()
-
-    forget_kernels()
-    monkeypatch.setattr(cupy_double, "RawKernel", raw_kernel, raising=False)
-    monkeypatch.setattr(cuda, "working_cupy", lambda: cupy_double)
-    with tn.use_backend("cupy"), setting(watcher=Spy()), np.errstate(all="ignore"):
+def launches():
+    with noting_launches() as noted:
         yield noted
-    forget_kernels()
 
 
-ON_THE_HOST = """
-#include <cmath>
-using std::isfinite;
-#define __device__
-#define __global__
-#define __forceinline__ inline
-#define __launch_bounds__(threads)
-struct { unsigned x; } blockIdx, threadIdx;
-float __int_as_float(int);
-template <class T> T __shfl_xor_sync(unsigned, T, int);
-extern "C" void become_thread(unsigned i) { blockIdx.x = i / 256, threadIdx.x = i % 256; }
-"""
-
-
-@pytest.mark.skipif(not (shutil.which("g++") or os.environ.get("CI")), reason="needs g++")
-def test_the_check_of_the_gradients_gives_the_right_answer_on_the_host(sources, tmp_path):
+@needs_gpp
+def test_the_check_of_the_gradients_gives_the_right_answer_on_the_host(launches, tmp_path):
     gradients = [np.ones(size, "float32") for size in (8, 3, 6, 1100)]
     zero = cupy_double.zeros((), "int64")
-    stepping.halt_unless_finite([cupy_double.asarray(g) for g in gradients], zero, zero)
-    ((code, _),) = sources
-    (tmp_path / "kernel.cpp").write_text(ON_THE_HOST + code)
-    build = ["g++", "-std=c++17", "-shared", "-fPIC", "kernel.cpp", "-o", "kernel.so"]
-    subprocess.run(build, cwd=tmp_path, check=True)
-    library = ctypes.CDLL(tmp_path / "kernel.so")
+    with setting(stepping=True):
+        stepping.halt_unless_finite([cupy_double.asarray(g) for g in gradients], zero, zero)
+    ((name, code, _),) = launches
+    launch = built(code, tmp_path)
 
     def halted(before=0):
-        counters = np.array([7]), np.array([before])
-        for thread in range(512):  # two whole blocks, as a launch has
-            library.become_thread(thread)
-            library.halt_unless_finite(
-                *(ctypes.c_void_p(x.ctypes.data) for x in (*counters, *gradients))
-            )
-        return counters[1][0]
+        launch(name, 512, np.array([7]), flag := np.array([before]), *gradients)
+        return flag[0]
 
     assert halted() == 0
     for g in gradients:
@@ -167,29 +124,137 @@ def test_the_check_of_the_gradients_gives_the_right_answer_on_the_host(sources, 
             g[at] = 1
 
 
-def test_every_kernel_compiles(nvrtc, sources, rng):
-    for name, cases in collect("KERNEL_CASES").items():
-        for case in cases if name in tn.backend.kernels else ():
-            xs = [tn.Tensor(x.astype("float32"), True) for x in case.arrays(rng)]
-            tn.gradients(y := case.function(*xs), xs, tn.ops.ones_like(y))
-    for optimizer in (
-        tn.optimizers.SGD(0.1, 0.9, True),
-        tn.optimizers.RMSprop(),
-        tn.optimizers.Adam(),
-    ):
-        optimizer.apply([np.ones(6, "float32")], [tn.Tensor(np.ones(6, "float32"))])
-    zero, floats = cupy_double.zeros((), "int64"), cupy_double.zeros(4, "float32")
-    stepping.take_batch([floats, floats.astype("uint8")], [1.0, 255.0], zero[None], zero, 1)
-    update_moving_averages([floats, floats], cupy_double.zeros((2, 4), "float32"), 0.9)
-    stepping.tally([floats, floats], cupy_double.zeros(2), zero, zero)
-    stepping.halt_unless_finite([floats, floats[:3]], zero, zero)
-    assert set(tn.backend.mode.watcher.kernels) == set(tn.backend.kernels) - {"repeat"}
+def test_every_kernel_compiles(launches, rng):
+    with setting(watcher=(spy := Spy())):
+        for name, cases in collect("KERNEL_CASES").items():
+            for case in cases if name in tn.backend.kernels else ():
+                xs = [tn.Tensor(x.astype("float32"), True) for x in case.arrays(rng)]
+                tn.gradients(y := case.function(*xs), xs, tn.ops.ones_like(y))
+        for optimizer in (
+            tn.optimizers.SGD(0.1, 0.9, True),
+            tn.optimizers.RMSprop(),
+            tn.optimizers.Adam(),
+        ):
+            optimizer.apply([np.ones(6, "float32")], [tn.Tensor(np.ones(6, "float32"))])
+        zero, floats = cupy_double.zeros((), "int64"), cupy_double.zeros(4, "float32")
+        stepping.take_batch([floats, floats.astype("uint8")], [1.0, 255.0], zero[None], zero, 1)
+        update_moving_averages([floats, floats], cupy_double.zeros((2, 4), "float32"), 0.9)
+        stepping.tally([floats, floats], cupy_double.zeros(2), zero, zero)
+        stepping.halt_unless_finite([floats, floats[:3]], zero, zero)
+    assert set(spy.kernels) == set(tn.backend.kernels)
 
-    for (code, options), names in sources.items():
-        _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
-        flags = [b"-arch=sm_90", *map(str.encode, options)]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-        log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
-        nvrtc.nvrtcGetProgramLog(program, log)
-        assert status == 0, log.decode()
-        assert all(f"void {name}(" in code for name in names)
+    assert all(f"void {name}(" in code for name, code, _ in launches)
+    for code, options in {(code, options) for _, code, options in launches}:
+        assert_compiles(code, *options)
+
+
+# Of a training step before there was a compiler. Each recipe has these, and those below.
+SHARED = "take_batch softmax crossentropy hits tally scale_rows halt_unless_finite update"
+LAUNCHES = {
+    "mnist-mlp": {"multiply": 11},
+    "mnist-cnn": {"multiply": 11, "add_up": 3, "pool": 1, "unpool": 1},
+    "fashion-cnn": {"multiply": 11, "add_up": 3},
+}
+
+
+def one_step(model, x, y, batch_size, launches):
+    """The kernels that the last step of `fit` launches. CuPy's own would break up its graph."""
+    play, strictly, steps = double_target.Tape.play, cupy_double.strictly, []
+
+    def noting_play(tape, numbers, times):
+        launches.clear()
+        results = play(tape, numbers, times)
+        steps.append([name for name, *_ in launches[: len(launches) // times]])
+        return results
+
+    def only_views(function):
+        assert not cupy_double.is_capturing or function.__name__ in ("empty", "reshape", "view")
+        return strictly(function)
+
+    with (
+        mock.patch.object(double_target.Tape, "play", noting_play),
+        mock.patch.object(cupy_double, "strictly", only_views),
+    ):
+        model.fit(x, y, batch_size, verbose=0)
+    assert len(steps) <= len(x) // batch_size  # so a step is one program
+    return Counter(steps[-1])
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_a_recipe_launches_no_more_than_before(name, launches):
+    recipe = RECIPES[name]
+    rows = 3 * recipe.batch_size
+    x, y = recipe.prepare((np.zeros((rows, 28, 28), "uint8"), np.arange(rows) % 10))
+    model = tn.Sequential([tn.Input(x.shape[1:]), *recipe.stack(tn.layers, 10)])
+    model.compile(recipe.optimizer, "categorical_crossentropy", metrics=["accuracy"])
+    found = one_step(model, x, y, recipe.batch_size, launches)
+    assert found["update"] == 1
+    assert found <= Counter(SHARED.split()) + Counter(LAUNCHES[name])
+
+
+class Attention(tn.Layer):
+    def call(self, x):
+        return (tn.ops.softmax(x @ transposed(x) / 4) @ x).mean(1)
+
+
+def test_a_users_layer_is_part_of_the_one_program(launches):
+    model = tn.Sequential([tn.Input((12, 5)), tn.layers.Dense(16), Attention()])
+    model.compile("sgd", "mse")
+    found = one_step(model, np.ones((12, 12, 5)), np.ones((12, 16)), 4, launches)
+    assert found["multiply"] == 2 + 6
+    assert found["loop"]
+
+
+def transposed(x):
+    return tn.ops.swapaxes(x, -1, -2)
+
+
+def heads(x):
+    return tn.ops.swapaxes(x.reshape(len(x), -1, 3, 12), 1, 2)
+
+
+BATCHED = {
+    "odd": Case(matmul, (3, 19, 13), (3, 13, 9)),
+    "broadcast": Case(matmul, (2, 1, 16, 24), (3, 24, 10)),
+    "in parts": Case(matmul, (2, 8, 4000), (2, 4000, 8)),
+    "many tiles": Case(matmul, (5, 200, 72), (5, 72, 136)),
+    "heads": Case(lambda q, k: heads(q) @ transposed(heads(k)), (2, 20, 36), (2, 16, 36)),
+    "slices": Case(lambda a, b: a[1:, ::-1, 2:] @ b[:, 1:17, ::2], (3, 9, 18), (2, 20, 24)),
+}
+
+
+def value_and_slopes(case, arrays):
+    y = case.function(*(xs := [tn.Tensor(x, True) for x in arrays]))
+    return [y, *tn.gradients((y * y).sum(), xs)]
+
+
+@pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)
+def test_a_batched_product_of_views_compiles_for_the_tensor_cores(case, launches, rng):
+    tn.jit(value_and_slopes)(case, [x.astype("float32") for x in case.arrays(rng)])
+    products = [(code, *options) for name, code, options in launches if name == "multiply"]
+    assert len(products) == 3
+    assert_compiles(*products[0])
+
+
+@pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)
+def test_a_batched_product_of_views_agrees(case, kernel_backend, rng):
+    step = tn.jit(value_and_slopes)
+    for _ in range(3):  # run, captured, and played again
+        arrays = [x.astype("float32") for x in case.arrays(rng)]
+        with tn.use_backend("numpy"):
+            expected = value_and_slopes(case, [x.astype(float) for x in arrays])
+        for actual, wanted in zip(step(case, arrays), expected):
+            assert_agree(actual.numpy(), wanted.numpy())
+    assert len(step.programs) == 1
+
+
+@pytest.mark.parametrize("kernel_backend", ["cupy"], indirect=True)
+@pytest.mark.parametrize("layer", [Attention, tn.layers.GlobalAveragePooling1D, tn.layers.LSTM])
+def test_steps_are_captured(layer, kernel_backend, rng):
+    """A tape that cannot capture goes on without, which no result would show."""
+    last = layer(16) if layer is tn.layers.LSTM else layer()
+    model = tn.Sequential([tn.Input((12, 5)), tn.layers.Dense(16), last])
+    model.compile("adam", "mse")
+    with mock.patch.object(Graph, "play", autospec=True, side_effect=Graph.play) as play:
+        model.fit(rng.normal(size=(160, 12, 5)), np.ones((160, 16)), 4, verbose=0)
+    assert sum(len(call.args[1]) for call in play.call_args_list) >= 38

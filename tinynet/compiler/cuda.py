@@ -1,5 +1,5 @@
 """A GPU as the compiler's target. It writes a loop as CUDA C, with a thread for each element of the
-results, or a warp where the last axis is reduced."""
+results, or a warp where they are sums."""
 
 from __future__ import annotations
 
@@ -8,15 +8,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinynet import backend
 from tinynet.autodiff import Shape
 from tinynet.backend import Array
 from tinynet.compiler import values
 from tinynet.compiler.formulas import Operand, Writer
 from tinynet.compiler.loops import Loop, Step, Store
+from tinynet.compiler.lowering import part_of
 from tinynet.compiler.values import Value
 from tinynet.kernels.cuda import launch
+from tinynet.kernels.cuda.indexing import coordinates
 from tinynet.kernels.cuda.launch import blank, empty
+from tinynet.kernels.cuda.product import Operand as Side
+from tinynet.kernels.cuda.product import Product, has_tensor_cores, multiply
 from tinynet.kernels.cuda.tape import Tape
 
 __all__ = ["Tape", "blank", "compiled", "empty", "parts_for", "product"]
@@ -36,22 +39,22 @@ class Code(Writer):
     def __init__(self, loop: Loop) -> None:
         self.loop, self.lines = loop, list[str]()
         kept = [axis for axis in range(len(loop.shape)) if axis not in loop.reduced]
-        self.is_by_warps = len(loop.shape) - 1 in loop.reduced
+        self.lanes = lanes_for(loop.shape, loop.reduced)
         results = math.prod(loop.shape[axis] for axis in kept)
-        self.threads = results * (32 if self.is_by_warps else 1)
+        self.threads, length = results * self.lanes, math.prod(loop.shape) // results
+        counter = "unsigned" if max(self.threads, length) < 2**31 else "unsigned long long"
         sums = {s: f"total{s.operand}" for s in loop.stores if s.how not in ("set", "scatter")}
 
-        self.lines += [f"unsigned item = thread_number(){' / 32' * self.is_by_warps};"]
-        self.lines += [f"if (item >= {results}u) return;"]
+        self.lines += [
+            f"{counter} thread = blockIdx.x * ({counter})256 + threadIdx.x;",
+            f"{counter} item = thread / {self.lanes}, k = thread % {self.lanes};",
+            f"if (item >= {results}u) return;",
+        ]
         self.count("item", kept)
         for store, total in sums.items():
             dtype = loop.dtypes[store.operand]
             self.lines.append(f"{c_type(dtype)} {total} = {self.start_of(store.how, dtype)};")
-        length = math.prod(loop.shape) // results
-        first, step = ("threadIdx.x % 32", 32) if self.is_by_warps else (0, 1)
-        self.lines.append(
-            f'_Pragma("unroll 4") for (unsigned k = {first}; k < {length}u; k += {step}) {{'
-        )
+        self.lines.append(f'_Pragma("unroll 8") for (; k < {length}u; k += {self.lanes}) {{')
         self.count("k", loop.reduced)
         self.body(sums)
         self.lines.append("}")
@@ -94,16 +97,15 @@ class Code(Writer):
 
     def finish(self, store: Store, total: str) -> None:
         dtype = self.loop.dtypes[store.operand]
-        if self.is_by_warps:
+        if self.lanes > 1:
             kind = c_type(dtype)
             self.lines.append(f"{total} = over_warp({total}, []({kind} a, {kind} b) {{")
             self.lines += [
                 f"return {self.apply(store.how, dtype, [('a', dtype), ('b', dtype)])};",
                 "});",
             ]
-        self.lines.append(
-            f"{'if (threadIdx.x % 32 == 31) ' * self.is_by_warps}{self.element(store)} = {total};"
-        )
+        is_last = f"thread % {self.lanes} == {self.lanes - 1}"
+        self.lines.append(f"if ({is_last}) {self.element(store)} = {total};")
 
     def offset(self, strides: Shape) -> str:
         return "".join(f" + i{axis} * {stride}" for axis, stride in enumerate(strides) if stride)
@@ -130,7 +132,7 @@ class Code(Writer):
             wraps = args[0][1].kind == "f" and dtype.kind in "iu" and dtype != np.uint64
             return self.named(dtype, "(long long)" * wraps + names[0])
         if op == "bits":
-            return self.named(dtype, f"*({c_type(dtype)}*)&{names[0]}")
+            return self.named(dtype, f"*({c_type(dtype)}*)&{self.named(args[0][1], names[0])}")
         forms = {"negative": "-{}", "where": "{} ? {} : {}", "power": "pow({}, {})"}
         return self.named(dtype, forms.get(op, f"{op}({', '.join(names)})").format(*names))
 
@@ -145,22 +147,51 @@ def compiled(loops: Sequence[Loop]) -> dict[Loop, Code]:
     return {loop: Code(loop) for loop in dict.fromkeys(loops)}
 
 
+def lanes_for(shape: Shape, axes: Shape) -> int:
+    """The threads that share a result. Down the columns of a large array, one is enough."""
+    is_long = math.prod(shape[axis] for axis in axes) >= 8
+    return 32 if is_long and (len(shape) - 1 in axes or math.prod(shape) <= 1 << 19) else 1
+
+
 def parts_for(shape: Shape, axes: Shape) -> int:
-    length, lanes = math.prod(shape[axis] for axis in axes), 32 if len(shape) - 1 in axes else 1
+    length, lanes = math.prod(shape[axis] for axis in axes), lanes_for(shape, axes)
     threads = lanes * math.prod(shape) // length
-    return min(BUSY // threads, math.isqrt(length // lanes)) if length > 64 * lanes else 1
+    return min(BUSY // threads, length // lanes // 8) if length > 64 * lanes else 1
+
+
+def operand(array: str, x: Value, lines: int, steps: int) -> Side:
+    """Where the tensor cores find a view's matrices, whose axes are `lines` and `steps`."""
+    base, (offset, strides) = values.peeled(x)
+    along = steps if strides[steps] == 1 or strides[lines] != 1 else lines
+    others = [by for axis, by in enumerate(strides) if axis != along % len(strides)]
+    common = math.gcd(base.size, offset, x.shape[along], *others) if strides[along] == 1 else 1
+    batch = zip(coordinates("blockIdx.y", x.shape[:-2])[1:], strides)
+    terms = [*batch, ("line", strides[lines]), ("step", strides[steps])]
+    index = " + ".join([str(offset), *(f"{i} * {by}" for i, by in terms)])
+    return Side(array, index, along == steps, launch.pack_size(common))
 
 
 def product(a: Value, b: Value) -> Value | None:
-    """Large matrices go to cuBLAS, which no graph can hold. For the rest, a loop is quicker."""
-    if a.size * b.shape[-1] < 1 << 28 or a.dtype.kind != "f":
+    """Of any views, with equal batch axes. None leaves it to a loop."""
+    (*batch, m, depth), n, dtype = a.shape, b.shape[-1], a.dtype
+    shape, count = (*batch, m, n), math.prod(batch)
+    (a_base, _), (b_base, _) = values.peeled(a), values.peeled(b)
+    fits = count < 1 << 16 and max(a_base.size, b_base.size, count * m * n) <= launch.LARGEST
+    if dtype == np.float32 and fits and min(m, n, depth) >= 8 and has_tensor_cores():
+        job = Product(operand("x", a, -2, -1), operand("w", b, -1, -2), n, m, depth)
+
+        def matmul(x: Array, w: Array) -> list[Array]:
+            arguments = (*map(launch.packed, (x, w)), None, None, None, None, 0, 1.0)
+            return [multiply(job._replace(batch=count), 0, arguments).reshape(shape)]
+
+    elif dtype.kind == "f" and a.size * n >= 1 << 28:  # cuBLAS, which no graph can hold
+        (a_base, a_start), (b_base, b_start) = values.packed(a), values.packed(b)
+
+        def matmul(x: Array, w: Array) -> list[Array]:
+            return [part_of(x, a_start, a.shape) @ part_of(w, b_start, b.shape)]
+
+    else:
         return None
-    (a_base, a_start), (b_base, b_start) = values.packed(a), values.packed(b)
-    spans = [(start, start + x.size, x.shape) for x, start in ((a, a_start), (b, b_start))]
-
-    def matmul(*bases: Array) -> list[Array]:
-        left, right = (x.ravel()[i:j].reshape(shape) for x, (i, j, shape) in zip(bases, spans))
-        return [backend.xp.matmul(left, right)]
-
-    call = Value("call", (), a.dtype, a_base, b_base, detail=matmul)
-    return Value("result", (*a.shape[:-1], b.shape[-1]), a.dtype, call, detail=0)
+    return Value(
+        "result", shape, dtype, Value("call", (), dtype, a_base, b_base, detail=matmul), detail=0
+    )

@@ -1,6 +1,5 @@
 """Compiles and launches kernels. Every block has 256 threads."""
 
-import contextlib
 import functools
 from importlib import resources
 from typing import Any
@@ -22,26 +21,33 @@ def header(name: str) -> str:
     return resources.files(__package__).joinpath(f"{name}.cuh").read_text()
 
 
+@functools.cache
+def prelude() -> str:
+    bits = random_bits(Symbol("key", "unsigned"), Symbol("index", "unsigned")).code
+    hashing = f"DEVICE unsigned random_bits(unsigned key, unsigned index) {{ return {bits}; }}\n"
+    return header("common") + hashing
+
+
 @cached
 def compiled(name: str, source: str, *options: str) -> Any:
     """`source` defines the kernel `name`. CuPy keeps the machine code on disk."""
-    bits = random_bits(Symbol("key", "unsigned"), Symbol("index", "unsigned")).code
-    hashing = f"DEVICE unsigned random_bits(unsigned key, unsigned index) {{ return {bits}; }}\n"
-    return backend.xp.RawKernel(
-        header("common") + hashing + source, name, options=("-std=c++17", *options)
-    )
+    return backend.xp.RawKernel(prelude() + source, name, options=("-std=c++17", *options))
 
 
-def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0) -> None:
-    """Python's numbers arrive as 32-bit ones, and None as a null pointer."""
-    graph = backend.mode.tape
-    if graph and not hasattr(graph, "schedule"):
-        return
-    blocks, values = -(-threads // THREADS), tuple(map(as_argument, args))
-    if shared_bytes > 48 << 10:  # more than that has to be asked for
-        kernel.max_dynamic_shared_size_bytes = shared_bytes
-    with graph.schedule.placing(kernel, values) if graph else contextlib.nullcontext():
-        kernel((blocks,), (THREADS,), values, shared_mem=shared_bytes)
+def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0, times: int = 1) -> None:
+    """Python's numbers arrive as 32-bit ones, and None as a null pointer. `blockIdx.y` counts the
+    `times`."""
+    grid, values = (-(-threads // THREADS), times), tuple(map(as_argument, args))
+
+    def start() -> None:
+        if shared_bytes > 48 << 10:  # more than that has to be asked for
+            kernel.max_dynamic_shared_size_bytes = shared_bytes
+        kernel(grid, (THREADS,), values, shared_mem=shared_bytes)
+
+    if tape := backend.mode.tape:
+        tape.add(start, kernel, values)
+    else:
+        start()
 
 
 def as_argument(x: Any) -> Any:

@@ -9,8 +9,7 @@ import functools
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tinynet import backend
@@ -76,9 +75,7 @@ class Schedule:
         # Memory that is used again at once would tie unrelated kernels together.
         self.held: deque[Any] = deque(maxlen=200)
 
-    @contextmanager
-    def placing(self, kernel: Any, args: Any) -> Iterator[None]:
-        """The `with` block launches the kernel."""
+    def add(self, start: Callable[[], None], kernel: Any, args: tuple[Any, ...]) -> None:
         if (ends := capture_ends()) != self.ends:  # CuPy ran something, which may use any array
             self.launched, self.barrier, self.ends = {}, ends, ends
         pairs = zip(args, is_written(kernel), strict=True)
@@ -95,7 +92,7 @@ class Schedule:
                 parents.add(node)
                 ancestors |= {node, *earlier.ancestors}
         set_capture_ends(parents or self.barrier)
-        yield
+        start()
         (node,) = capture_ends()
         self.launched[node] = Launched(used, written, ancestors)
         self.ends = self.ends - ancestors - self.barrier | {node}

@@ -9,7 +9,7 @@ from tinynet.backend import Array, setting
 from tinynet.kernels.cuda.schedule import Schedule
 
 # The GPU idles between graphs, but long ones are slow to capture.
-STEPS_IN_A_GRAPH = (32, 4, 1)
+STEPS_IN_A_GRAPH, MOST_LAUNCHES = (32, 4, 1), 2000
 Launch = Callable[[Array], list[Array]]
 
 
@@ -18,9 +18,9 @@ class Graph:
 
     def __init__(self, tape: "Tape", times: int) -> None:
         self.numbers = backend.xp.empty((times, tape.numbers), np.int64)
-        self.schedule = Schedule()
         # A graph holds no references, so its arrays come from a pool that nothing else uses.
-        with backend.xp.cuda.using_allocator(tape.pool.malloc), tape.stream, setting(tape=self):
+        allocating = backend.xp.cuda.using_allocator(tape.pool.malloc)
+        with allocating, tape.stream, setting(tape=Schedule()):
             tape.stream.begin_capture()
             try:
                 for row in self.numbers:
@@ -42,7 +42,8 @@ class Tape:
         self.pool = backend.xp.cuda.MemoryPool()
         self.stream = backend.xp.cuda.Stream(non_blocking=True)
         self.graphs: dict[int, Graph] = {}
-        self.is_warm, self.can_capture = False, True
+        self.counts: list[int] = []  # the lengths of graph to use; none before the first run
+        self.launches, self.can_capture = 0, True
 
     @property
     def size(self) -> int:
@@ -52,8 +53,8 @@ class Tape:
         rows, results = np.frombuffer(numbers, np.int64).reshape(times, self.numbers), []
         while len(rows):
             # Short graphs go first, and keep the GPU busy while the host prepares a long one.
-            count = next(count for count in STEPS_IN_A_GRAPH if len(rows) % count == 0)
-            if self.is_warm and self.can_capture and count not in self.graphs:
+            count = next((count for count in self.counts if len(rows) % count == 0), 0)
+            if count and self.can_capture and count not in self.graphs:
                 try:
                     self.graphs[count] = Graph(self, count)
                 except Exception:  # it has just run normally, so the fault is in capturing it
@@ -61,6 +62,16 @@ class Tape:
             if count in self.graphs:
                 results, rows = self.graphs[count].play(rows[:count]), rows[count:]
             else:  # the first time compiles the kernels and raises any error
-                results, rows = self.launch(backend.xp.asarray(rows[0])), rows[1:]
-                self.is_warm = True
+                results, rows = self.run_directly(rows[0]), rows[1:]
         return results
+
+    def run_directly(self, numbers: np.ndarray) -> list[Array]:
+        self.launches = 0
+        with setting(tape=self):
+            results = self.launch(backend.xp.asarray(numbers))
+        self.counts = [n for n in STEPS_IN_A_GRAPH if n == 1 or n * self.launches <= MOST_LAUNCHES]
+        return results
+
+    def add(self, start: Callable[[], None], *details: object) -> None:
+        self.launches += 1
+        start()
