@@ -22,15 +22,9 @@ from tinynet.autodiff import OPS, as_tensor, wrap
 from tinynet.kernels import cpu
 
 HERE = Path(__file__).parent
-TESTS = [
-    "test_ops.py",
-    "test_kernels.py",
-    "test_layers.py::test_moving_averages",
-    "test_replay.py",
-    "test_single.py",
-]
-SELECTION = "(numpy and test_ops) or (numba and not test_ops) or test_clipping or test_single.py"
-HAS_NO_VALUES = "room_for_moments"  # gives a buffer that is yet to be filled
+TESTS = ["test_ops.py", "test_kernels.py"]
+# Under tn.jit, a rule or a kernel returns before its values exist.
+SELECTION = "(numpy and test_ops) or (numba and not (test_ops or jit or update or clipping))"
 
 
 def scaled(x):
@@ -52,16 +46,12 @@ class Mutator:
         self.users = defaultdict(dict)  # by target: the tests that use it, with a nonzero value?
         self.test = self.target = self.fault = None
         for op in OPS.values():
-            if op.is_primitive:
+            if op.is_primitive and op.arity:
                 op.function = partial(self.primitive, op.name, op.function)
-        for name, each in cpu.load()[1].items():
-            # A kernel for single numbers runs the primitive's own rules, which are broken above.
-            kernel = getattr(each, "for_arrays", each)
-            if kernel and name != HAS_NO_VALUES:
-                wrapper = self.kernel if name in OPS else self.routine
-                wrapper = self.repeat if name == "repeat" else wrapper
-                kernel.function = partial(wrapper, name, kernel.function)
-                self.users[("kernel" if name in OPS else "routine", name, "any")]
+        for name, kernel in cpu.load()[1].items():
+            wrapper = self.kernel if OPS[name].arity else self.routine
+            kernel.function = partial(wrapper, name, kernel.function)
+            self.users[(wrapper.__name__, name, "any")]
 
     def change(self, target, array):
         """What to add to this result, if it is the one to break."""
@@ -104,25 +94,16 @@ class Mutator:
 
     def routine(self, name, kernel, *args):
         """Its results are what it returns and the arguments that it changes."""
-        if name == "update":  # each group is a weight, its gradient, then the optimizer's slots
-            parts = {f"array {i}": list(column) for i, column in enumerate(zip(*args[1]))}
-        else:
-            parts = {f"argument {i}": nests.flatten(x) for i, x in enumerate(args)}
+        parts = {f"argument {i}": nests.flatten(x) for i, x in enumerate(args)}
         arrays = [(k, x, x.copy()) for k in parts for x in parts[k] if isinstance(x, np.ndarray)]
         if (result := kernel(*args)) is NotImplemented:
             return result
         written = [(k, x) for k, x, old in arrays if x.tobytes() != old.tobytes()]
-        values = [getattr(x, "_data", x) for x in nests.flatten(result) if x is not None]
-        if name == "predict_rows":  # it hands its rows to a `Results`
-            values = [x[args[-1]] for x in nests.flatten(args[0].func.__self__.arrays)]
+        values = [x for x in nests.flatten(result) if x is not None]
         for part, x in [*written, *(("value", x) for x in values)]:
             if (change := self.change(("routine", name, part), x)) is not None:
                 x += change
         return result
-
-    def repeat(self, name, kernel, step, times):
-        extra = self.change(("routine", name, "steps"), times)
-        return kernel(step, times if extra is None else times - extra)
 
     def passes(self, test):
         self.test = test

@@ -1,33 +1,51 @@
-"""Every kernel against the readable code that it replaces."""
+"""Every kernel and every op's compiled form, against the readable code that they replace."""
 
-import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 from cases import collect, flatten
-from helpers import Spy, assert_agree, assert_same_bits
+from helpers import Spy, assert_agree, assert_same_bits, proving_kernels
 
 import tinynet as tn
 from tinynet import backend
 from tinynet.autodiff import OPS
 from tinynet.backend import setting, to_backend, to_host
-from tinynet.kernels.cpu import numbers
+from tinynet.layers.variable import Variable
 from tinynet.ops import stepping, update
-from tinynet.ops.routine import ROUTINES
+from tinynet.study.gradcheck import tensors_behind
+from tinynet.trials import leaving_no_trace
 
 CASES = flatten(collect("KERNEL_CASES"))
 each_case = pytest.mark.parametrize(("name", "case"), CASES.values(), ids=CASES)
 
 
-def outcome(function, arrays, density=1.0, tracked=None):
+def value_and_slopes(function, xs, density=1.0, weights=()):
+    y, rng = function(*xs), np.random.default_rng(1)
+    g = (rng.normal(size=y.shape) * (rng.random(y.shape) < density)).astype("float32")
+    return [y, *tn.gradients(y, [x for x in (*xs, *weights) if x.requires_grad], g)]
+
+
+def outcome(function, arrays, density=1.0, tracked=None, run=value_and_slopes):
     """The value, then each tracked input's gradient."""
     xs = [tn.Tensor(x, tracked in (None, i)) for i, x in enumerate(arrays)]
     with setting(stepping=True):  # kernels take even the smallest inputs
-        y = function(*xs)
-        rng = np.random.default_rng(1)
-        g = (rng.normal(size=y.shape) * (rng.random(y.shape) < density)).astype("float32")
-        slopes = tn.gradients(y, [x for x in xs if x.requires_grad], g)
-    return [y.numpy(), *(slope.numpy() for slope in slopes)]
+        return [y.numpy() for y in run(function, xs, density)]
+
+
+def compiled(function, *args):
+    """Under `tn.jit`, with proof that a program ran."""
+    with setting(log=(log := [])):
+        result = tn.jit(function)(*args)
+    assert log
+    return result
+
+
+def jitted(function, arrays, density=1.0, tracked=None):
+    return outcome(function, arrays, density, tracked, partial(compiled, value_and_slopes))
+
+
+each_way = pytest.mark.parametrize("way", [outcome, jitted])
 
 
 def readable(function, arrays, *options):
@@ -39,12 +57,10 @@ def float32(case, rng):
     return [x.astype("float32") for x in case.arrays(rng)]
 
 
-def array_kernels():
-    return [name for name, each in backend.kernels.items() if getattr(each, "for_arrays", each)]
-
-
 def test_every_kernel_has_a_case(kernel_backend):
-    assert set(array_kernels()) - set(ROUTINES) <= {name for name, _ in CASES.values()}
+    assert {name for name in backend.kernels if OPS[name].arity} <= {
+        name for name, _ in CASES.values()
+    }
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in CASES.values()}))
@@ -53,41 +69,71 @@ def test_the_cases_reach_their_kernel(name, kernel_backend, rng):
         for case in (case for each, case in CASES.values() if each == name):
             outcome(case.function, float32(case, rng))
     assert name in OPS
-    assert (name in spy.kernels) == (name in array_kernels())
+    assert (name in spy.kernels) == (name in backend.kernels)
 
 
 @each_case
+@each_way
 @pytest.mark.parametrize("density", [1, 0.1], ids=["dense", "sparse"])
-def test_values_and_gradients_agree(name, case, density, kernel_backend, rng):
+def test_values_and_gradients_agree(name, case, way, density, kernel_backend, rng):
     arrays = float32(case, rng)
-    found = outcome(case.function, arrays, density)
+    found = way(case.function, arrays, density)
     for actual, expected in zip(found, readable(case.function, arrays, density), strict=True):
         assert_agree(actual, expected, case.tolerance)
-    assert_same_bits(found, outcome(case.function, arrays, density))
+    assert_same_bits(found, way(case.function, arrays, density))
 
 
 @each_case
-def test_one_gradient_of_strided_inputs(name, case, kernel_backend, rng):
+@each_way
+def test_one_gradient_of_strided_inputs(name, case, way, kernel_backend, rng):
     arrays, tracked = float32(case, rng), int(rng.integers(len(case.inputs)))
 
     def on_views(*xs):
         return case.function(*(tn.ops.stack([x, x], -1)[..., 0] for x in xs))
 
-    found = outcome(on_views, arrays, 1, tracked)
+    found = way(on_views, arrays, 1, tracked)
     for actual, expected in zip(found, readable(case.function, arrays, 1, tracked), strict=True):
         assert_agree(actual, expected, case.tolerance)
 
 
 @each_case
+@each_way
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_no_kernel_swallows_a_nan(name, case, bad, kernel_backend, rng):
+def test_no_kernel_swallows_a_nan(name, case, way, bad, kernel_backend, rng):
     arrays = float32(case, rng)
     arrays[0].flat[arrays[0].size // 2] = bad
     with np.errstate(all="ignore"):
-        actual, expected = outcome(case.function, arrays)[0], readable(case.function, arrays)[0]
+        actual, expected = way(case.function, arrays)[0], readable(case.function, arrays)[0]
     assert np.isfinite(expected).all() or not np.isfinite(actual).all()
     if np.isnan(bad):
         np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+
+
+SMALL_CASES = flatten(collect("GRADIENT_CASES") | collect("LAYER_CASES"))
+
+
+@pytest.mark.parametrize(("name", "case"), SMALL_CASES.values(), ids=SMALL_CASES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_each_op_and_layer_under_jit(name, case, dtype, kernel_backend, rng):
+    def slopes(run, function, arrays, dtype):
+        with setting(precision=np.dtype(dtype), stepping=True, log=(log := [])):
+            return run(
+                function, [tn.Tensor(x.astype(dtype), True) for x in arrays], 1, weights
+            ), log
+
+    undone, step = leaving_no_trace()(case.function), tn.jit(value_and_slopes)
+    behind = tensors_behind(undone(*map(tn.Tensor, float32(case, rng))))
+    weights = [w for w in behind if isinstance(w, Variable)]
+    for _ in range(2):  # the second call follows the first one's recording
+        arrays = float32(case, rng)
+        with tn.use_backend("numpy"):
+            expected, _ = slopes(value_and_slopes, undone, arrays, "float64")
+        found, log = slopes(step, case.function, arrays, dtype)
+        # The shape of `x[mask]` depends on values, so it cannot be compiled.
+        assert len(log) == (0 if case is SMALL_CASES["get_item-2"][1] else 1)
+        assert found[0].dtype == {"cast": "float64", "hits": "float32"}.get(name, dtype)
+        for actual, wanted in zip(found, expected, strict=True):
+            assert_agree(actual, wanted, 1e-12 if actual.dtype == dtype == "float64" else 1e-5)
 
 
 def test_a_blank_patch_gives_exactly_the_bias(kernel_backend, rng):
@@ -120,32 +166,11 @@ def test_a_kernel_can_be_differentiated_twice(kernel_backend, rng):
     assert_agree(curvature(w), curvature(w.astype("float64")))
 
 
-@pytest.mark.parametrize("name", numbers.NAMES.split())
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_single_numbers_give_what_arrays_give(name, dtype):
-    def results(values):
-        xs = [tn.Tensor(np.array(value, dtype), True) for value in values]
-        y = OPS[name](*xs)
-        total = y * xs[0] + 2 * y + y[None].sum()  # so that numbers and tensors add up in y.grad
-        total.backward()
-        curvature = tn.grad(tn.grad(lambda x: OPS[name](x, *xs[1:])))(xs[0])
-        found = [y, y.grad, curvature, *(x.grad for x in xs)]
-        assert {(each.dtype.name, each.shape) for each in found} == {(dtype, ())}
-        return y.node.kernel, [each.item() for each in found]
-
-    for values in itertools.product([0.7, 3, 0, -2, np.inf, np.nan], repeat=OPS[name].arity):
-        with np.errstate(all="ignore"), tn.use_backend("numba"):
-            kernel, actual = results(values)
-            with tn.use_backend("numpy"):
-                expected = results(values)[1]
-        assert isinstance(kernel, numbers.NumberKernel)
-        np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)
-
-
 def test_results_outlive_later_calls(kernel_backend, rng):
     x = rng.normal(size=(5, 64, 64)).astype("float32")
-    rows = [tn.ops.relu(each)[3] for each in x]  # only views of the results are kept
-    assert_same_bits(rows, np.maximum(x, 0)[:, 3])
+    with proving_kernels("matrix_product"):  # only views of the results are kept
+        rows = [tn.ops.matmul(each, np.eye(64, dtype="float32"))[3] for each in x]
+    assert_same_bits(rows, x[:, 3])
 
 
 def by_kernel(routine, *args):
@@ -162,6 +187,8 @@ def by_kernel(routine, *args):
         (update.momentum, 1, (0.9,)),
         (update.nesterov, 1, (0.8,)),
         (update.rmsprop, 1, (0.9, 1e-7)),
+        (update.rmsprop_momentum, 2, (0.9, 1e-7, 0.8)),
+        (update.decay, 0, ()),
         (update.adam, 2, (0.9, 0.999, 1e-7)),
     ],
 )
@@ -169,22 +196,21 @@ def by_kernel(routine, *args):
 def test_update(rule, slots, constants, halted, kernel_backend, rng):
     shapes = [(1,), (37, 5), (3, 50_001), *[(7,)] * 40]
     groups = [list(rng.random((2 + slots, *shape), "float32")) for shape in shapes]
-    moved = [tuple(to_backend(x.copy()) for x in group) for group in groups]
+    moved = [tuple(map(tn.Tensor, group)) for group in groups]
     rate, halted = np.array(0.1, "float32"), np.array(halted)
-    by_kernel(update.update, rule, moved, to_backend(rate), constants, to_backend(halted))
-    update.update.__wrapped__(rule, groups, rate, constants, halted)
+    compiled(update.update, rule, moved, tn.Tensor(rate), constants, tn.Tensor(halted))
+    update.update.function(rule, groups, rate, constants, halted)
     for actual, expected in zip(moved, groups):
-        assert_agree([to_host(x) for x in actual], expected, 1e-6)
+        assert_agree([x.numpy() for x in actual], expected, 1e-6)
 
 
 @pytest.mark.parametrize("clip", [update.clip_values, update.clip_norm])
 @pytest.mark.parametrize("size", [1e-5, 1, 1e15, 1e30, np.nan])
-def test_clipping(clip, size, rng):
+def test_clipping(clip, size, kernel_backend, rng):
     gradients = [rng.normal(size=shape).astype("float32") for shape in [(1,), (37, 5), (3, 50_001)]]
     gradients = [g * np.float32(size) if i else g / 9 for i, g in enumerate(gradients)]
-    with tn.use_backend("numba"):
-        found = by_kernel(clip, gradients, 0.7)
-    for actual, expected in zip(found, clip.__wrapped__(gradients, 0.7), strict=True):
+    found = compiled(clip, [*map(tn.Tensor, gradients)], 0.7)
+    for actual, expected in zip(found, clip.function(gradients, 0.7), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
@@ -195,7 +221,7 @@ def test_take_batch(dtype, kernel_backend, rng):
     moved = [to_backend(x) for x in sources], [255.0, 1.0], to_backend(order), to_backend(start)
     batch = by_kernel(stepping.take_batch, *moved, 137)
     expected = [x[order[63:]].astype("float32") / by for x, by in zip(sources, (255, 1))]
-    assert_same_bits(map(to_host, batch), expected)
+    assert_same_bits(batch, expected)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

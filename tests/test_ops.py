@@ -15,7 +15,7 @@ each_case = pytest.mark.parametrize(("name", "case"), CASES.values(), ids=CASES)
 
 
 def test_every_op_has_a_case():
-    assert set(OPS) == {name for name, _ in CASES.values()}
+    assert {name for name, op in OPS.items() if op.arity} == {name for name, _ in CASES.values()}
 
 
 @each_case

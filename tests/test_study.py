@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import linecache
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from helpers import assert_agree, assert_same_bits
 
 import tinynet as tn
 from tinynet import layers, ops
+from tinynet.backend import setting
 from tinynet.cli import main
 from tinynet.study import cases
 
@@ -80,7 +82,100 @@ def test_explain_finds_a_users_op(batch):
 
 def test_the_explain_command(capsys):
     assert main(["explain", "mnist-mlp"]) == 0
-    assert "(128,784) (784,256) (256) -> (128,256)" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "(128,784) (784,256) (256) -> (128,256)" in out
+    assert "fused affine + relu + dropout into dense_block, 3 times" in out
+
+
+def test_explain_shows_the_program_that_fit_runs(batch):
+    model = classifier(optimizer="adam")
+    (shown,) = tn.explain(model=model, x=batch[0], y=batch[1]).programs
+    with setting(log=(log := [])):
+        model.fit(*batch, verbose=0)
+    assert len(shown.launches) == len(log[0][0].launches)
+    assert (shown.fused, shown.split_at) == (["affine + relu + dropout into dense_block"], None)
+
+
+def test_explain_says_what_is_not_compiled(batch):
+    toy = tn.Sequential([layers.Dense(10, "softmax")])
+    toy.compile("sgd", "sparse_categorical_crossentropy")
+    explained = tn.explain(toy, *batch)
+    assert "over 2,000 examples" in explained.note and len(explained.programs) == 1
+    assert not toy.built
+    with tn.use_backend("numpy"):
+        assert str(tn.explain(toy, *batch)).endswith("The numpy backend compiles nothing.")
+    toy.compile("sgd", "sparse_categorical_crossentropy", run_eagerly=True)
+    assert str(tn.explain(toy, *batch)).endswith("run_eagerly=True.")
+
+
+def test_explain_names_the_line_that_splits_a_step(batch):
+    def peeking(x):
+        y = ops.tanh(x)
+        return y if y.max() > 2 else 2 * y
+
+    first, last = tn.explain(classifier(peeking), *batch).programs
+    assert (first.split_at, last.split_at) == (
+        (__file__, peeking.__code__.co_firstlineno + 2),
+        None,
+    )
+    assert "return y if y.max() > 2" in str(first)
+
+
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [
+        (
+            lambda x: (x - (x + x.T)) * -x,
+            "t1[i,j] = (x1[i,j] - (x1[i,j] + x1[i + 3*j])) * (-x1[i,j])",
+        ),
+        (lambda x: ops.exp(x).sum(1), "t1[i] = sum over j of exp(x1[i,j])"),
+        (lambda x: x[1, ::-1] ** 2, "t1[i] = x1[-1*i + 5] * x1[-1*i + 5]"),
+    ],
+)
+def test_explain_gives_a_loops_formula(function, formula):
+    (program,) = tn.explain(function, tn.Tensor(np.ones((3, 3), "float32"))).programs
+    assert [launch[1:] for launch in program.launches] == [[formula]]
+
+
+def test_explain_calls_a_function_twice():
+    w, optimizer = tn.Variable([1.0, 2.0]), tn.optimizers.SGD(0.25)
+
+    @tn.jit
+    def step(scale):
+        optimizer.apply(tn.gradients((w * w).sum() * scale, [w]), [w])
+
+    explained = tn.explain(step, scale=1.0)
+    assert w.numpy().tolist() == [0.25, 0.5]
+    phases = [phase for phase, _ in itertools.groupby(e.phase for e in explained.events)]
+    assert phases == ["forward", "backward", "update"]
+    assert "update" in explained.programs[-1].ops
+
+
+@pytest.mark.parametrize("loss", [None, "sparse_categorical_crossentropy", "mse"])
+def test_the_explain_command_takes_a_saved_model(loss, tmp_path, capsys):
+    model = tn.Sequential([tn.Input((None,)), layers.Embedding(9, 4), layers.Dense(3, "softmax")])
+    if loss:
+        model.compile("sgd", loss)
+    model.save(tmp_path / "model.keras")
+    assert main(["explain", str(tmp_path / "model.keras")]) == 0
+    out, err = capsys.readouterr()
+    assert "made up" in err and "PROGRAM 1" in out
+    assert ("BACKWARD" in out) == bool(loss) == ("forward pass" not in err)
+
+
+def test_the_explain_command_takes_a_function(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (file := tmp_path / "mine.py").write_text(
+        "import tinynet as tn\n"
+        "def f(x): return tn.ops.sin(x) * x\n"
+        "def g(): return f(tn.Tensor([1.0, 2.0]))\n"
+        "if __name__ == '__main__': raise SystemExit\n"
+    )
+    assert main(["explain", f"{file}:g"]) == 0
+    assert "t1[i] = sin(x1[i]) * x1[i]" in capsys.readouterr().out
+    for end, message in [(":f", "needs arguments"), (":h", "no function 'h'"), ("", "py:FUNCTION")]:
+        assert main(["explain", f"{file}{end}"]) == 1
+        assert message in capsys.readouterr().err
 
 
 # ---- gradcheck
@@ -102,7 +197,8 @@ def test_a_layers_gradient(name, backend, rng):
 def test_the_gradcheck_command_lists_everything(capsys):
     assert main(["gradcheck"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.endswith(" ok")]
-    assert sorted(row[1] for row in rows) == sorted([*tn.autodiff.OPS, *LAYER_CASES])
+    with_inputs = [name for name, op in tn.autodiff.OPS.items() if op.arity]
+    assert sorted(row[1] for row in rows) == sorted([*with_inputs, *LAYER_CASES])
 
 
 def test_the_gradcheck_command_can_fail(capsys, monkeypatch):
@@ -126,6 +222,14 @@ def test_a_rule_that_forgets_g_is_named():
     assert tn.gradcheck(lambda x: forgets_g(x) * 5, [1.0, 2.0]).culprit == "forgets_g"
 
 
+def test_the_wrong_op_is_named_inside_and_around_jit():
+    def f(x):
+        return ops.sin(faulty_cube(x * 2)) + x
+
+    assert tn.gradcheck(tn.jit(f), [0.5]).culprit == "faulty_cube"
+    assert tn.jit(lambda x: tn.gradcheck(f, x / 2))(tn.Tensor([1.0])).culprit == "faulty_cube"
+
+
 def test_a_weight_that_leaves_the_graph_is_noticed():
     w = tn.Tensor([1.0, 2.0], requires_grad=True)
     result = tn.gradcheck(lambda x: x * w * w.numpy(), [3.0, 4.0])
@@ -138,12 +242,12 @@ def test_a_right_model_passes_on_a_real_digit_and_is_left_alone(digits):
     stack += [layers.MaxPooling2D(), layers.BatchNormalization(), layers.Dropout(0.3)]
     stack += [layers.Flatten(), layers.Dense(2)]
     model = tn.Sequential([tn.Input((12, 12, 1)), *stack])
-    before = model.get_weights()
+    before, arrays = model.get_weights(), [w.read() for w in model.weights]
     result = tn.gradcheck(lambda x: model(x, training=True), digits[0][:1, :12, :12])
     assert result, result
     assert len(result.inputs) == 9
     assert_same_bits(model.get_weights(), before)
-    assert all(w.dtype == "float32" for w in model.weights)
+    assert all(w.read() is array for w, array in zip(model.weights, arrays))
 
 
 def test_ids_are_not_nudged():
@@ -176,6 +280,23 @@ def test_a_bad_gradient_is_traced_to_the_forward_line(backend):
     with pytest.raises(FloatingPointError, match=pattern), tn.detect_anomaly():
         root = ops.sqrt(x)
         root.sum().backward()
+
+
+@pytest.mark.parametrize("outer", [tn.jit, lambda f: f], ids=["inside", "around"])
+def test_an_anomaly_among_compiled_ops_is_traced_to_one(outer):
+    loss = tn.jit(lambda w: (ops.sqrt(w * 2) + 1).sum())
+
+    def check():
+        y = loss(tn.Tensor([0.0, 4.0], requires_grad=True))
+        with tn.detect_anomaly():
+            with pytest.raises(FloatingPointError, match=r"^sqrt produced NaN.*\n +loss = "):
+                loss(tn.Tensor([-1.0, 4.0]))
+            with pytest.raises(FloatingPointError, match="gradient of sqrt produced infinity"):
+                y.backward()
+
+    with setting(log=(log := [])):
+        outer(check)()
+    assert log
 
 
 @pytest.mark.parametrize(
@@ -215,6 +336,37 @@ def test_the_graph_shows_shapes_values_and_gradients(backend):
     assert texts[at + 1 : at + 3] == ["value [1, -2]", "grad [6, -12]"]
     assert texts.count("") == 4  # the arrows
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def boxes(output):
+    return [text.get_text() for text in tn.draw_graph(output).axes[0].texts if text.get_text()]
+
+
+def neuron(w):
+    y = ops.tanh(w * np.array([1.0, 4.0]) + 1)
+    return (y * y).sum()
+
+
+def test_compiled_ops_are_drawn_one_by_one(batch):
+    def drawn(function):
+        (loss := function(tn.Tensor(0.5, requires_grad=True))).backward()
+        return boxes(loss)
+
+    model = classifier()
+    for compiled, plain in [
+        (lambda: drawn(tn.jit(neuron)), lambda: drawn(neuron)),
+        (lambda: tn.jit(drawn)(neuron), lambda: drawn(neuron)),
+        (lambda: boxes(model(batch[0][:1])), lambda: boxes(model(tn.Tensor(batch[0][:1])))),
+    ]:
+        with setting(log=(log := [])):
+            assert compiled() == plain()
+        assert log
+
+
+def test_compiled_ops_share_a_box_once_their_weight_has_changed():
+    loss = tn.jit(neuron)(w := tn.Tensor(0.5, requires_grad=True))
+    w.assign(3.0)
+    assert boxes(loss) == ["5 compiled ops", f"value {loss.item():.4g}", "parameter", "value 3"]
 
 
 def test_a_large_graph_is_cut_and_no_boxes_overlap():

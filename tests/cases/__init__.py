@@ -1,4 +1,4 @@
-"""The odd shapes that kernels get wrong: each module has `KERNEL_CASES`, by op name.
+"""Odd shapes that kernels and loops get wrong: each module has `KERNEL_CASES`, by op name.
 
 Those for gradient checks are in `tinynet.study.cases`, where `tinynet gradcheck` finds them too.
 """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tinynet import __version__, backend
 from tinynet.cli.classify import evaluate, predict
-from tinynet.cli.inside import explain, gradcheck
+from tinynet.cli.inside import EXPLAINED, explain, gradcheck
 from tinynet.cli.train import train
 from tinynet.pictures import FORMS
 from tinynet.recipes import RECIPES
@@ -58,8 +58,8 @@ def make_parser() -> argparse.ArgumentParser:
     options.add_argument("--plot", type=Path, metavar="PNG", help="draw that in a new file")
 
     options = command(explain)
-    options.add_argument("recipe", choices=RECIPES)
-    options.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's")
+    options.add_argument("what", metavar="WHAT", help=f"{EXPLAINED}. Recipes: {', '.join(RECIPES)}")
+    options.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's or model's")
 
     options = command(gradcheck)
     options.add_argument("names", nargs="*", metavar="NAME", help="an op or a layer; default: all")

@@ -77,7 +77,6 @@ def outputs_of_layers(model: Layer, x: np.ndarray) -> dict[str, np.ndarray]:
 
         return type(kind.__name__, (kind,), {"__call__": __call__})
 
-    # A subclass with a call of its own is never fused with its neighbours, in any kind of model.
     model = copy.deepcopy(model)
     with setting(recording=False, kernels=False):
         model(x)  # builds what is not yet built

@@ -1,16 +1,13 @@
 """A debugging mode that stops at the first NaN or infinity."""
 
 import linecache
-import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend
 from tinynet import backend
 from tinynet.autodiff import Inputs, Op, Tensor, input_gradients
 from tinynet.backend import Array, setting
@@ -30,7 +27,8 @@ class Detector:
 
     def forward(self, op: Op, inputs: Inputs, y: Tensor, kernel: Any) -> None:
         vars(y)["line"] = users_line()
-        if not (fault := fault_in(y.data)) or is_in_gradient_rule():
+        # A rule's own ops are judged together, by the gradient that they end with.
+        if not (fault := fault_in(y.read())) or is_inside(input_gradients):
             return
         given = [x for x in inputs if x is not None]
         # The -inf that pads a max-pool, or that masks a softmax, is there on purpose.
@@ -40,13 +38,13 @@ class Detector:
         if kernel and y.node:  # the readable op will say which of its parts it was
             with setting(kernels=False):
                 y.node.rerun(inputs)
-        verb = "was given" if any(fault_in(x.data) for x in given) else "produced"
+        verb = "was given" if any(fault_in(x.read()) for x in given) else "produced"
         raise anomaly(f"{op.name} {verb} {fault} in the forward pass", y, given)
 
     def backward(self, y: Tensor, g: Tensor, shares: list[Tensor]) -> None:
         assert y.node
-        if fault := next(filter(None, (fault_in(share.data) for share in shares)), None):
-            verb = "was given" if fault_in(g.data) else "produced"
+        if fault := next(filter(None, (fault_in(share.read()) for share in shares)), None):
+            verb = "was given" if fault_in(g.read()) else "produced"
             what = f"The gradient of {y.node.op.name} {verb} {fault} in the backward pass"
             raise anomaly(what, y, [x for x in y.node.inputs if x is not None], g)
 
@@ -67,16 +65,11 @@ def fault_in(array: Array) -> str | None:
 
 def is_deliberate(x: Tensor) -> bool:
     is_constant = x.ndim == 0 and "line" not in vars(x) and not x.requires_grad
-    return "is_deliberate" in vars(x) or (is_constant and fault_in(x.data) == "infinity")
+    return "is_deliberate" in vars(x) or (is_constant and fault_in(x.read()) == "infinity")
 
 
-def frames() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-
-
-def is_in_gradient_rule() -> bool:
-    """A rule's own ops are judged together, by the gradient that they end with."""
-    return any(frame.f_code is input_gradients.__code__ for frame in frames())
+def is_inside(function: Callable[..., object]) -> bool:
+    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 def quoted(file: str, line: int) -> str:
@@ -87,7 +80,7 @@ def anomaly(what: str, y: Tensor, inputs: list[Tensor], g: Tensor | None = None)
     lines = [f"{what}, at {quoted(*vars(y).get('line', users_line()))}"]
     named = {getattr(x, "name", None) or f"input {i}": x for i, x in enumerate(inputs)}
     for name, x in (named if g is None else named | {"incoming gradient": g}).items():
-        values = backend.to_host(x.data).astype(float)
+        values = backend.to_host(x.read()).astype(float)
         finite = values[np.isfinite(values)]
         line = f"  {name}: shape {x.shape}"
         if finite.size:

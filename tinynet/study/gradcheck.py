@@ -71,7 +71,8 @@ def gradcheck(f: Callable[..., object], *arrays: ArrayLike, tolerance: float = 1
     inputs = {f"input {i}": Tensor(np.array(x, np.float64), True) for i, x in enumerate(arrays)}
     for x in inputs.values():
         x.assignable = False  # it is no parameter, so `x += 1` makes a new tensor
-    with setting(recording=True, kernels=False, precision=np.dtype(np.float64)):
+    backend.settle()
+    with setting(recording=True, kernels=False, trace=None, precision=np.dtype(np.float64)):
         behind = tensors_behind(as_tensor(f(*inputs.values())))
         given = set(inputs.values())
         weights = [x for x in behind if x.requires_grad and not x.node and x not in given]
@@ -101,10 +102,10 @@ def gradcheck(f: Callable[..., object], *arrays: ArrayLike, tolerance: float = 1
 @contextmanager
 def in_float64(weights: list[Tensor]) -> Iterator[None]:
     """The weights get copies to be nudged, and then their own arrays back."""
-    originals = [w.data for w in weights]
+    originals = [w.read(may_change=True) for w in weights]
     try:
         for w in weights:
-            w._data = w.data.astype(np.float64)
+            w._data = w.read().astype(np.float64)
         yield
     finally:
         for w, original in zip(weights, originals):
@@ -199,7 +200,7 @@ def diagnose(output: Tensor, tolerance: float) -> tuple[str | None, str]:
 
 def check_alone(node: Node, tolerance: float) -> GradCheck:
     inputs = [
-        Tensor(x.data.astype(np.float64), True) if x is not None and x.requires_grad else x
+        Tensor(x.read().astype(np.float64), True) if x is not None and x.requires_grad else x
         for x in node.inputs
     ]
     tracked = {f"input {i}": x for i, x in enumerate(inputs) if x is not None and x.requires_grad}

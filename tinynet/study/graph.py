@@ -1,11 +1,14 @@
 """A drawing of the computation behind a tensor."""
 
+import graphlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Tensor
+from tinynet import backend, cuts
+from tinynet.autodiff import Tensor, backpropagate
+from tinynet.compiler.pieces import Runner
 from tinynet.plots.canvas import BLUE, RED, Figure, literal, new_figure
 
 MOST_BOXES = 80
@@ -19,7 +22,9 @@ def draw_graph(output: Tensor, names: Mapping[str, Tensor] | None = None) -> Fig
     """
     if not isinstance(output, Tensor):
         raise TypeError(f"draw_graph takes a Tensor, not {type(output).__name__}.")
-    sources, is_whole = sources_behind(output)
+    backend.settle()
+    with backend.setting(trace=None, watcher=None):
+        sources, is_whole = sources_behind(output)
     places, routes = lay_out(sources)
     (left, bottom), (right, top) = (f(list(places.values()), 0) for f in (np.min, np.max))
     figure = new_figure(right - left + COLUMN, top - bottom + ROW + 0.3 * (not is_whole))
@@ -43,7 +48,7 @@ def sources_behind(output: Tensor) -> tuple[dict[Tensor, list[Tensor]], bool]:
     """The inputs of each tensor that is drawn, and whether those are all of the graph."""
     found: dict[Tensor, list[Tensor]] = {output: []}
     for y in (queue := [output]):
-        inputs = dict.fromkeys(x for x in (y.node.inputs if y.node else ()) if x is not None)
+        inputs = dict.fromkeys(cuts.inputs_of(opened(y)))
         new = [x for x in inputs if x not in found]
         if len(found) + len(new) > MOST_BOXES:
             return found, False
@@ -52,9 +57,28 @@ def sources_behind(output: Tensor) -> tuple[dict[Tensor, list[Tensor]], bool]:
     return found, True
 
 
+def opened(y: Tensor) -> Tensor:
+    """`tn.jit` leaves one node for many ops. Running them again gives each a node and a gradient,
+    unless a weight has changed since."""
+    node, inputs = y.node, cuts.inputs_of(y)
+    if not (node and isinstance(node.kernel, Runner)) or is_stale(y):
+        return y
+    with backend.setting(recording=True):
+        again = node.rerun(inputs)
+    if y.grad is not None:
+        with backend.setting(recording=False):
+            for x, g in backpropagate(again, y.grad, stops=(stops := set(inputs))):
+                x.grad = x.grad if x in stops else g
+    return again
+
+
+def is_stale(y: Tensor) -> bool:
+    return bool(y.node and y.node.version != sum(x.version for x in cuts.inputs_of(y)))
+
+
 def lay_out(sources: dict[Tensor, list[Tensor]]) -> tuple[dict[Any, Any], list[list[Any]]]:
     """Rows by distance from the output. An edge takes a lane in each row that it passes."""
-    newest_first = sorted(sources, key=lambda y: -y.node.serial if y.node else 1)
+    newest_first = list(graphlib.TopologicalSorter(sources).static_order())[::-1]
     depth = dict.fromkeys(sources, 0)
     for y in newest_first:
         for x in sources[y]:
@@ -108,7 +132,10 @@ def draw_box(axes: Any, x: float, y: float, tensor: Tensor, name: str | None) ->
     from matplotlib.patches import FancyBboxPatch
 
     if tensor.node:
-        title, colour = " = ".join(filter(None, [name, tensor.node.op.name])), "#fff8e6"
+        op, kernel = tensor.node.op.name, tensor.node.kernel
+        if isinstance(kernel, Runner) and is_stale(tensor) and len(kernel.piece.entries) > 1:
+            op = f"{len(kernel.piece.entries)} compiled ops"
+        title, colour = " = ".join(filter(None, [name, op])), "#fff8e6"
     elif tensor.requires_grad:
         title, colour = name or "parameter", "#e3eefa"
     else:

@@ -1,7 +1,9 @@
-"""One training step, op by op."""
+"""A training step or a function: op by op, and as `tn.jit` compiles it."""
 
 import copy
 import inspect
+import itertools
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend
-from tinynet.autodiff import Inputs, Op, Tensor
+from tinynet import backend, nests
+from tinynet.autodiff import Inputs, Op, Tensor, backpropagate
 from tinynet.backend import mode, setting
-from tinynet.study.tables import aligned
+from tinynet.compiler.function import TARGETS, jit
+from tinynet.models import Model, checks
+from tinynet.models.batches import Batches
+from tinynet.models.training import Loop, stepping
+from tinynet.study.anomalies import is_inside
+from tinynet.study.programs import Compiled, compiled_by
+from tinynet.study.tables import aligned, shape_text
 from tinynet.transforms import gradients
 
 # These move values and compute none.
-MOVES = "identity cast reshape transpose swapaxes get_item broadcast_to join pad im2col"
+MOVES = "identity cast reshape transpose swapaxes get_item broadcast_to join pad im2col copy"
+TOY = "A model this small is compiled only for over 2,000 examples: for fewer, it would not pay."
 
 
 @dataclass
@@ -35,15 +44,17 @@ class Event:
 
 @dataclass
 class Explanation:
-    """Print it for the table."""
+    """Print it for the table and the programs."""
 
     title: str
     events: list[Event]
+    programs: list[Compiled] = field(default_factory=list)
+    note: str = ""  # on what is compiled, and when
 
     def __repr__(self) -> str:
         rows = [("", "layer", "shapes", "ms", "FLOP", "ran", "source", "")]
-        for phase in ("forward", "backward", "update"):
-            events = [event for event in self.events if event.phase == phase]
+        for phase, group in itertools.groupby(self.events, lambda event: event.phase):
+            events = list(group)
             total = sum(e.seconds for e in events), sum(e.arithmetic for e in events)
             last = "gradient norms" * (phase == "backward")
             rows += [("",) * 8, (phase.upper(), "", "", *cost(*total), "", "", last)]
@@ -52,7 +63,10 @@ class Explanation:
                 norms = ", ".join(f"{name} {norm:.2g}".strip() for name, norm in e.gradients)
                 row = f"  {e.name}", e.layer, e.shapes, *cost(e.seconds, e.arithmetic), *ran, norms
                 rows.append(row)
-        return "\n".join([self.title, "", *aligned(rows, "<<<>><<<")])
+        parts = [self.title, "\n".join(aligned(rows, "<<<>><<<")), self.note]
+        for i, program in enumerate(self.programs, 1):
+            parts.append(f"PROGRAM {i} of {len(self.programs)}: {program}")
+        return "\n\n".join(parts)
 
 
 def cost(seconds: float, arithmetic: int) -> tuple[str, str]:
@@ -61,28 +75,68 @@ def cost(seconds: float, arithmetic: int) -> tuple[str, str]:
     return f"{1000 * seconds:.3f}" if seconds else "-", amount
 
 
-def explain(model: Any, x: Any, y: Any) -> Explanation:
-    """Trace a training step of a compiled model on the batch `x`, `y`. The model is not changed.
+def explain(model: Callable[..., Any], *args: Any, **named: Any) -> Explanation:
+    """`explain(model, x, y)` takes a training step on that batch, with a copy of a compiled model.
 
-    Each time is the best of three runs, and includes the Python around the op.
+    `explain(f, *args)` calls any other function twice: op by op, and then under `tn.jit`.
     """
-    runs = []
+    if not callable(model):
+        raise TypeError(f"explain takes a model or a function, not {type(model).__name__}.")
+    backend.settle()
+    with setting(trace=None):
+        if isinstance(model, Model) and (len(args) > 1 or "y" in named):
+            return explain_step(model, *args, **named)
+        return explain_call(model, *args, **named)
+
+
+def explain_step(model: Model, x: Any, y: Any) -> Explanation:
+    """Each time is the best of three runs, and includes the Python around the op."""
+    data, objective = checks.examples(compiled := copy.deepcopy(model), x, y)
+    runs, rows = [], len(nests.flatten(data.x)[0])
     for is_described in (False, False, False, True):
         twin = copy.deepcopy(model)
         with setting(watcher=(tracer := Tracer(twin, is_described))):
-            twin.fit(x, y, batch_size=len(y), shuffle=False, verbose=0)
-        runs.append(tracer.events)
+            twin.fit(x, y, batch_size=rows, shuffle=False, verbose=0)
+        runs.append(tracer.finished())
     for *timed, described in zip(*runs):
         described.seconds = min(event.seconds for event in timed)
-    title = f"One training step of {model.name!r} on {len(y)} examples, backend {backend.name}"
-    return Explanation(title, runs[-1])
+
+    loop = Loop(compiled, Batches(data, rows), objective, compiled.optimizer)
+    loop.batches.restart()
+    loop.follow_callbacks()
+    with stepping(compiled, sys.maxsize, rows, training=True):  # as if there were many batches
+        programs = compiled_by(lambda: loop.compiled(loop, rows))
+    note = "The table is of a run without the compiler. `fit` runs what follows, which is faster."
+    if model.run_eagerly:
+        note = "Nothing is compiled, since the model has run_eagerly=True."
+    elif not backend.wants_kernels(compiled.weights, rows):
+        note += f"\n{TOY}"
+    title = f"One training step of {model.name!r} on {rows} examples, backend {backend.name}"
+    return Explanation(title, runs[-1], programs, without_compiler() or note)
+
+
+def explain_call(f: Callable[..., Any], /, *args: Any, **named: Any) -> Explanation:
+    with setting(watcher=(tracer := Tracer(f if isinstance(f, Model) else None, True, False))):
+        f(*args, **named)
+    for event in tracer.finished():
+        event.seconds = 0  # a first call loads kernels
+    programs = compiled_by(lambda: jit(f)(*args, **named))
+    note = "The table is of a plain call. A second call, under `tn.jit`, ran "
+    note += "what follows." if programs else "no program: none of its ops could be compiled."
+    name = getattr(f, "name", None) or getattr(f, "__name__", type(f).__name__)
+    title = f"A call of {name!r}, backend {backend.name}"
+    return Explanation(title, tracer.events, programs, without_compiler() or note)
+
+
+def without_compiler() -> str:
+    return f"The {backend.name} backend compiles nothing." * (backend.name not in TARGETS)
 
 
 class Tracer:
     """A watcher. An op is reported as it ends, so its time is that since the previous report."""
 
-    def __init__(self, model: Any, is_described: bool) -> None:
-        self.model, self.is_described = model, is_described
+    def __init__(self, model: Model | None, is_described: bool, is_in_fit: bool = True) -> None:
+        self.model, self.is_described, self.is_in_fit = model, is_described, is_in_fit
         self.events: list[Event] = []
         self.unrecorded: list[Event] = []  # the parts of a gradient rule, if one is running
         self.phase = "forward"
@@ -95,7 +149,10 @@ class Tracer:
             is_composite = y.node and not op.is_primitive
             event.arithmetic = readable_cost(y)[0] if is_composite else arithmetic_of(op, inputs, y)
 
-        self.note(op.function, kernel, describe, is_recorded=mode.recording)
+        is_part = is_inside(backpropagate)
+        if not is_part and self.phase != "forward":
+            self.phase = "forward" if y.requires_grad else "update"
+        self.note(op.function, kernel, describe, is_recorded=not is_part)
 
     def backward(self, y: Tensor, g: Tensor, shares: list[Tensor]) -> None:
         node = y.node
@@ -122,8 +179,12 @@ class Tracer:
                 event.arithmetic = count * operations_in(rule, len(groups[0]) + 1, constants)
 
         self.phase = "forward" if self.phase == "forward" else "update"
-        if function.__name__ != "repeat":  # that is the step itself
-            self.note(function, kernel, describe)
+        self.note(function, kernel, describe)
+
+    def finished(self) -> list[Event]:
+        self.events += self.unrecorded
+        self.unrecorded = []
+        return self.events
 
     def note(
         self,
@@ -133,7 +194,7 @@ class Tracer:
         seconds: float = 0,
         is_recorded: bool = True,
     ) -> None:
-        if not mode.stepping:  # `fit` is still checking its arguments
+        if self.is_in_fit and not mode.stepping:  # it is still checking its arguments
             return
         backend.to_host(backend.xp.zeros(()))  # waits for a GPU
         seconds += time.perf_counter() - self.last if self.last else 0
@@ -144,18 +205,18 @@ class Tracer:
                 describe(event)
         self.unrecorded.append(event)
         if is_recorded:
-            self.events += self.unrecorded
-            self.unrecorded = []
+            self.finished()
         self.last = time.perf_counter()
 
     def layer_of(self, inputs: list[Tensor]) -> str:
-        owners = (layer for layer in self.model.walk() if set(layer.own_weights) & set(inputs))
+        layers = self.model.walk() if self.model else ()
+        owners = (layer for layer in layers if set(layer.own_weights) & set(inputs))
         return next((layer.name for layer in owners), "")
 
 
 def arrow(*sides: Sequence[Tensor]) -> str:
     def listed(tensors: Sequence[Tensor]) -> str:
-        shapes = [f"({','.join(map(str, x.shape))})" for x in tensors]
+        shapes = [shape_text(x.shape) for x in tensors]
         return " ".join(shapes if len(shapes) < 6 else [*shapes[:2], f"and {len(shapes) - 2} more"])
 
     return " -> ".join(map(listed, sides))
@@ -200,7 +261,9 @@ def readable_cost(y: Tensor) -> tuple[int, int]:
     node = y.node
     assert node
     if "cost" not in vars(y):
-        twins = [None if x is None else Tensor(x.data, x.requires_grad) for x in node.inputs]
+        twins: Inputs = tuple(
+            x if x is None else Tensor(x.read(), x.requires_grad) for x in node.inputs
+        )
         with setting(recording=True, kernels=False, watcher=(counter := Counter())):
             again = node.rerun(twins)
             forward = counter.total

@@ -10,3 +10,7 @@ def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths)).rstrip()
         for row in rows
     ]
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return f"({','.join(map(str, shape))})"

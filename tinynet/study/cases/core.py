@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import autodiff, ops
+from tinynet import ops
 from tinynet.autodiff import Shape
-from tinynet.ops import Window
+from tinynet.ops import Window, core
 from tinynet.ops.activation import Activation
 from tinynet.ops.loss import hits
 from tinynet.study.cases import KEY, Case, positive, sparse
@@ -57,26 +57,20 @@ def labelled(function: Callable[..., object], *shape: int) -> list[Case]:
 
 
 GRADIENT_CASES = {
-    "identity": [Case(autodiff.identity, (3,))],
+    "identity": [Case(core.identity, (3,))],
     "cast": [Case(lambda x: ops.cast(x, "float64"), (3,))],
     "negative": [Case(lambda x: -x, (3,))],
     "add": [Case(lambda a, b: a + b, (4, 1), (3,))],
     "subtract": [Case(lambda a, b: a - b, (2, 3), ())],
-    "multiply": [Case(lambda a, b: a * b, (4, 1), (1, 4)), Case(ops.abs, (5,))],
+    "multiply": [Case(lambda a, b: a * b, (4, 1), (1, 4))],
+    "absolute": [Case(ops.abs, (5,))],
     "divide": [Case(lambda a, b: a / b, (2, 3), positive(3))],
     "log": [Case(ops.log, positive(4))],
     "power": [Case(lambda a, b: a**b, positive(2, 3), (3,)), Case(lambda x: x**3, (4,))],
-    "matrix_product": [
-        Case(ops.matmul, *shapes)
-        for shapes in [
-            ((3, 4), (4, 2)),
-            ((2, 1, 3, 4), (3, 4, 2)),
-            ((4,), (2, 4, 3)),
-            ((3, 4), (4,)),
-            ((4,), (4,)),
-        ]
-    ],
-    "sum": [Case(lambda x: x.sum((0, -1)), (2, 3, 4)), Case(lambda x: x.mean(1, True), (2, 3))],
+    "matrix_product": [Case(ops.matmul, (3, 4), (4, 2)), Case(ops.matmul, (2, 1, 3, 4), (3, 4, 2))],
+    "matmul": [Case(ops.matmul, *x) for x in [((4,), (2, 4, 3)), ((3, 4), (4,)), ((4,), (4,))]],
+    "sum": [Case(lambda x: x.sum((0, -1)), (2, 3, 4))],
+    "mean": [Case(lambda x: x.mean(1, True), (2, 3))],
     "max": [Case(lambda x: x.max(1), (2, 3, 4))],
     "min": [Case(ops.min, (2, 3))],
     "guarded": [Case(lambda a, b: guarded(a, b, check=lambda: None), (2,), (3,))],
@@ -92,7 +86,7 @@ GRADIENT_CASES = {
         Case(lambda x: x[[0, 2, 0], 1:], (3, 4)),
         Case(lambda x: x[MASK], (2, 3)),
     ],
-    "scatter_add": [Case(lambda x: autodiff.scatter_add(x, (slice(1, 3),), (4,)), (2,))],
+    "scatter_add": [Case(lambda x: core.scatter_add(x, (slice(1, 3),), (4,)), (2,))],
     "exp": [Case(ops.exp, (4,))],
     "sqrt": [Case(ops.sqrt, positive(4))],
     "sin": [Case(ops.sin, (4,))],
@@ -109,6 +103,7 @@ GRADIENT_CASES = {
     "tanh": [Case(ops.tanh, (5,))],
     "sigmoid": [Case(ops.sigmoid, (5,))],
     "normalized_exp": [Case(ops.softmax, (2, 4)), Case(partial(ops.softmax, axis=0), (3, 2))],
+    "log_softmax": [Case(ops.log_softmax, (2, 4))],
     "dropout": [Case(lambda x: ops.dropout(x, 0.4, KEY), (3, 5))],
     "affine": [Case(ops.affine, (2, 3, 4), (4, 2), (2,))],
     "dense_block": [dense(3, 4, 5, ops.tanh, rate=0.3)],
@@ -126,4 +121,12 @@ GRADIENT_CASES = {
         Case(ops.softmax_crossentropy, positive(3, 4), (3, 4)),
     ],
     "hits": labelled(hits, 3, 4),
+    # These have no slope, and must add none to that of what they multiply.
+    "stepwise": [Case(lambda x: x * (x > 0) + x * ops.floor(x), (9,))],
+    "copy": [Case(lambda x: x * ops.sign(x).detach(), (5,))],
+    "filled_like": [Case(lambda x: x * ops.ones_like(x), (3,))],
+    **{
+        f.name: [Case(lambda x, f=f: x * ops.cast(f(x, 0), x.dtype), (4, 3))]
+        for f in (ops.argmax, ops.argmin)
+    },
 }
