@@ -20,8 +20,16 @@ rng = np.random.default_rng(0)
 weights = [tn.Tensor(rng.normal(size=shape), requires_grad=True) for shape in [(2, 8), (8,), (8,)]]
 hidden_kernel, hidden_bias, output_kernel = weights
 optimizer = tn.optimizers.SGD(learning_rate=0.1)
-for _ in range(300):
+
+
+@tn.jit  # the same results, sooner: the step's ops and their gradients become a few loops
+def step():
     outputs = tn.ops.tanh(inputs @ hidden_kernel + hidden_bias) @ output_kernel
     loss = ((outputs - targets) ** 2).mean()
     optimizer.apply(tn.gradients(loss, weights), weights)
+    return outputs
+
+
+for _ in range(300):
+    outputs = step()
 print("XOR:", (outputs > 0.5).numpy().astype(int))

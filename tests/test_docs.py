@@ -6,13 +6,19 @@ must print each `output` block.
 """
 
 import re
+import sys
 import textwrap
+from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, python
 
+import tinynet as tn
+from tinynet.recipes import RECIPES
+
 QUOTATION = re.compile(r"# (tinynet/\S+\.py)\n")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -25,12 +31,11 @@ def flush_left(text):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/internals.md", "docs/study.md", "docs/gradients.md"]
+    "name", ["README.md", "docs/internals.md", "docs/study.md", "docs/gradients.md", "docs/jit.md"]
 )
 def test_the_code_runs(name, tmp_path):
     code = [block for block in blocks(ROOT / name, "python") if not QUOTATION.match(block)]
-    if not code:
-        pytest.skip(f"{name} has no Python")
+    assert code
     (tmp_path / "page.py").write_text("\n".join(code), "utf-8")
     printed = flush_left(python("page.py", cwd=tmp_path).stdout)
     for output in blocks(ROOT / name, "output"):
@@ -53,8 +58,51 @@ def test_quotations_are_the_real_source():
             rest = rest[rest.index(part) + len(part) - 1 :]
 
 
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    if not (target := page.parent / file if file else page).exists():
+        return False
+    headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else [""]
+    return anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", prose)
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def functions_in_a_step():
+    """Of the second, since the first also fills caches."""
+    steps, depth = [], 0
+
+    def note(frame, event, _):
+        nonlocal depth
+        if event == "call" and (depth or frame.f_code.co_qualname == "Loop.step"):
+            steps.extend([] if depth else [set()])
+            steps[-1].add(frame.f_code)
+            depth += 1
+        elif event == "return" and depth:
+            depth -= 1
+
+    x, y = np.ones((4, 28, 28, 1), "float32"), np.eye(4, 10)
+    with tn.use_backend("numpy"):
+        model, before = RECIPES["mnist-cnn"].build(x.shape[1:]), sys.getprofile()
+        sys.setprofile(note)
+        try:
+            model.fit(x, y, batch_size=2, verbose=0)
+        finally:
+            sys.setprofile(before)
+    return steps[1]
+
+
+def test_the_reading_list_is_what_a_step_runs():
+    package, functions = Path(tn.__file__).parent, functions_in_a_step()
+    rows = re.findall(r"(?m)^\|.*\| `(\S+/)` \|(.*)\|$", (ROOT / "README.md").read_text("utf-8"))
+    listed = [Path(folder, f"{x}.py") for folder, row in rows for x in re.findall(r"\w+", row)]
+    files = {Path(code.co_filename) for code in functions}
+    ran = {file.relative_to(package) for file in files if file.is_relative_to(package)}
+    fast_path = {Path("own.py"), Path("compiler/shortcuts.py")}  # which the README names apart
+    assert sorted(listed) == sorted(ran - fast_path)
+    assert {"Dense.call", "Conv.call"} <= {code.co_qualname for code in functions}
