@@ -65,7 +65,7 @@ class Mutator:
         change = None if array is None else self.change(target, array)
         return array if change is None else np.asarray(array + change)
 
-    def primitive(self, name, function, *args, **named):
+    def primitive(self, name, function, /, *args, **named):
         def broken(target, rule, g, y):
             share = as_tensor(rule(g, y))
             change = self.change(target, share.data)
@@ -77,7 +77,7 @@ class Mutator:
             self.users[target]  # a rule that no test runs counts as a survivor
         return value, *map(partial(partial, broken), targets, rules)
 
-    def kernel(self, name, kernel, *args, **named):
+    def kernel(self, name, kernel, /, *args, **named):
         if (result := kernel(*args, **named)) is NotImplemented:
             return result
         value, backward = result
