@@ -1,4 +1,3 @@
-import inspect
 import os
 import subprocess
 import sys
@@ -9,8 +8,11 @@ from unittest import mock
 
 import numpy as np
 
-from tinynet import backend
+from tinynet import backend, own
+from tinynet.compiler.function import Jitted
+from tinynet.kernels import cpu, cuda
 from tinynet.kernels.registry import Kernel
+from tinynet.models.training import Loop
 
 ROOT = Path(__file__).parents[1]
 
@@ -60,6 +62,7 @@ def python(*arguments, cwd=ROOT, **environment):
 def proving_kernels(*names):
     """Toy models get kernels too, and the block fails unless each named one ran in it."""
     ran, run = set(), Kernel.run
+    assert set(names) <= set(" ".join([*cpu.KERNELS.values(), *cuda.KERNELS.values()]).split())
 
     def noting(kernel, *args):
         if (result := run(kernel, *args)) is not None:
@@ -71,8 +74,38 @@ def proving_kernels(*names):
         mock.patch.object(Kernel, "run", noting),
     ):
         yield
-    real = {name for name, kernel in backend.kernels.items() if not inspect.isfunction(kernel)}
-    assert ran >= real.intersection(names), f"{set(names) - ran} did not run"
+    assert ran >= set(names).intersection(backend.kernels), f"{set(names) - ran} did not run"
+
+
+@contextmanager
+def calls_of(owner, name):
+    """Gives a list that gets the arguments of each call of a method, less `self`."""
+    calls, method = [], getattr(owner, name)
+
+    def noting(self, *args):
+        calls.append(args)
+        return method(self, *args)
+
+    with mock.patch.object(owner, name, noting):
+        yield calls
+
+
+@contextmanager
+def proving_compiled(skipped=False):
+    """Unless the backend is numpy, a compiled program must run in the block: if `skipped`, with
+    none of the Python that it came from."""
+    with calls_of(Jitted, "replay") as replays, backend.setting(log=(programs := [])):
+        yield
+    assert (replays if skipped else programs or replays) or backend.name == "numpy"
+
+
+def steps_in_python():
+    return calls_of(Loop, "step")
+
+
+def never_skipping():
+    """Steps are still compiled, but all of their Python runs, as if a user had written it."""
+    return mock.patch.object(own, "is_own", lambda thing: False)
 
 
 class Spy:

@@ -7,12 +7,11 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, python
+from helpers import assert_same_bits, calls_of, never_skipping, python, steps_in_python
 
 import tinynet as tn
 from tinynet import callbacks, layers
-from tinynet.models import progress, training
-from tinynet.models.training import Loop
+from tinynet.models import progress
 
 SPARSE = "sparse_categorical_crossentropy"
 
@@ -73,14 +72,13 @@ def test_a_batch_hook_can_set_the_rate_and_stop(backend, data):
 
 
 def test_without_batch_hooks_steps_go_in_runs(data, monkeypatch, tmp_path):
-    runs, repeat = [], training.repeat
-    monkeypatch.setattr(training, "repeat", lambda step, n: runs.append(n) or repeat(step, n))
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LOOKS", 1e9)
-    classifier().fit(*data, 20, 1, 0, [callbacks.ModelCheckpoint(tmp_path / "a.keras")])
-    assert runs == [1, 8, 1]
+    with calls_of(progress.Progress, "advance") as runs:
+        classifier().fit(*data, 20, 1, 0, [callbacks.ModelCheckpoint(tmp_path / "a.keras")])
+    assert runs == [(1,), (8,), (1,)]
 
 
-def test_schedules_and_decay_are_replayed(kernel_backend, digits, monkeypatch):
+def test_schedules_and_decay_in_skipped_steps(kernel_backend, digits):
     def train():
         tn.utils.set_random_seed(0)
         model = tn.Sequential(
@@ -91,12 +89,11 @@ def test_schedules_and_decay_are_replayed(kernel_backend, digits, monkeypatch):
         model.fit(digits[0][:800], digits[1][:800], 16, verbose=0)
         return model.get_weights()
 
-    calls, step = [], Loop.step
-    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    replayed = train()
+    with steps_in_python() as calls:
+        skipped = train()
     assert len(calls) < 10
-    monkeypatch.setattr(training, "repeat", lambda step, n: [step() for _ in range(n)])
-    assert_same_bits(replayed, train())
+    with never_skipping():
+        assert_same_bits(skipped, train())
 
 
 def test_checkpoints_keep_the_best_or_each_epoch(data, tmp_path):

@@ -31,9 +31,11 @@ def test_kernels_agree_and_stay_in_bounds(lanes):
 def test_the_bounds_check_can_fail():
     code = (
         "import os; os.environ['TINYNET_CHECK_BOUNDS'] = '1'; import numpy as np;"
-        "from tinynet.kernels.cpu.activation import activate;"
-        "x = np.zeros(40, 'float32'); activate(1, x, x, 40, 0); print('within', flush=True);"
-        "activate(1, x, x, 41, 0)"
+        "from tinynet.kernels.cpu.pool import plan_pooling, pool_all; from tinynet import ops;"
+        "x, plan = np.zeros(40, 'float32'), plan_pooling((2, 4), ops.Window.of(1, 2, 2, 'valid'));"
+        "y, winners = x.copy(), np.zeros(40, 'uint8');"
+        "pool_all(1, y, winners, x, 5, plan, True); print('within', flush=True);"
+        "pool_all(1, y, winners, x, 6, plan, True)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "within\ntinynet: a kernel went out of bounds\n"

@@ -72,7 +72,7 @@ def test_predict(model):
     assert scaled(1.0).item() == constant
 
 
-def test_calls_that_are_replayed_know_their_cuts_too(model):
+def test_calls_that_are_skipped_know_their_cuts_too(model):
     x = np.ones((1, 3), "float32")
     for _ in range(4):
         model.set_weights(model.get_weights())

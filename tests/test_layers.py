@@ -1,13 +1,12 @@
-"""What the further layers do beyond their arithmetic: state, randomness, errors and replay."""
+"""What the further layers do beyond their arithmetic: state, randomness, errors and skipping."""
 
 import numpy as np
 import pytest
-from helpers import Spy, assert_agree, assert_same_bits
+from helpers import assert_agree, assert_same_bits, never_skipping, steps_in_python
 
 import tinynet as tn
 from tinynet import layers
 from tinynet.backend import setting, to_backend, to_host
-from tinynet.models.training import Loop
 from tinynet.ops.normalization import update_moving_averages
 
 
@@ -71,12 +70,11 @@ def test_every_backend_trains_alike(family, backend, digits):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_whole_steps_are_replayed(family, kernel_backend, digits, monkeypatch):
-    with setting(watcher=Spy()):  # watched steps are never replayed
+def test_whole_steps_are_skipped(family, kernel_backend, digits):
+    with never_skipping():
         ordinary = train(family, digits)
-    calls, step = [], Loop.step
-    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    assert_same_bits(train(family, digits), ordinary)
+    with steps_in_python() as calls:
+        assert_same_bits(train(family, digits), ordinary)
     assert len(calls) <= 8  # of 24
 
 
@@ -85,6 +83,22 @@ def test_a_batch_may_be_empty(family, backend):
     model = tn.Sequential(FAMILIES[family]())
     shapes = [model(np.zeros((rows, 28, 28, 1)), training=False).shape for rows in (0, 2)]
     assert shapes[0] == (0, *shapes[1][1:])
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("around", [lambda f: f, tn.jit], ids=["plain", "jit"])
+def test_statistics_that_move_before_the_backward_pass(around, rows, backend, rng):
+    model, x = compiled((4,), layers.BatchNormalization(momentum=0.5)), rng.normal(3, 2, (8, 4))
+
+    def slopes(between):
+        loss = model(x[:rows])[:, 0].sum()
+        between()
+        return tn.gradients(loss, model.trainable_weights)
+
+    for _ in range(3):
+        expected = slopes(list)
+        for pair in zip(around(slopes)(lambda: model(x, training=True)), expected, strict=True):
+            assert_agree(*pair)
 
 
 def test_a_frozen_model_freezes_its_batch_normalization(backend, rng):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits, proving_kernels
+from helpers import assert_agree, assert_same_bits, proving_compiled, proving_kernels
 
 import tinynet as tn
 from tinynet import layers, ops
@@ -129,11 +129,24 @@ def test_a_gradient_that_is_not_finite_stops_before_the_update(culprit, backend,
     error = pytest.raises(
         FloatingPointError, match=f"finite, but.* step 21 of epoch 1.* {culprit},"
     )
-    with proving_kernels("halt_unless_finite", *["repeat"] * (culprit != "sqrt")), error:
+    with proving_kernels("halt_unless_finite"), proving_compiled(culprit != "sqrt"), error:
         model.fit(x, y, 10, shuffle=False, verbose=0)
     clean.fit(x[:200], y[:200], 10, shuffle=False, verbose=0)
     assert_same_bits(model.get_weights(), clean.get_weights())
     assert model.optimizer.iterations == 20
+
+
+def test_a_users_own_update_never_sees_such_a_gradient(backend):
+    class ByHand(tn.optimizers.SGD):
+        def apply(self, grads, weights):
+            for g, w in zip(grads, weights):
+                w.assign(w.detach() - 0.1 * g)
+
+    model = tn.Sequential([layers.Dense(1, use_bias=False, kernel_initializer="ones")])
+    model.compile(ByHand(), root_loss)
+    with proving_compiled(), pytest.raises(FloatingPointError, match=r"step 3 of.* sqrt,"):
+        model.fit([[1], [1], [0], [1]], [2] * 4, 1, shuffle=False, verbose=0)
+    assert_agree(model.get_weights(), [[[1.36]]])
 
 
 def test_a_loop_by_hand_stops_too(backend):

@@ -7,7 +7,14 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits, proving_kernels, python
+from helpers import (
+    assert_agree,
+    assert_same_bits,
+    proving_compiled,
+    proving_kernels,
+    python,
+    steps_in_python,
+)
 from zoo import KERNELS, MODELS
 
 import tinynet as tn
@@ -60,24 +67,21 @@ def trained(model, digits, **options):
     return model.get_weights()
 
 
-def test_a_functional_chain_is_fused_and_replayed(kernel_backend, digits, monkeypatch):
-    calls, step = [], Loop.step
-    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    with proving_kernels("conv_block", "dense_block", "repeat"):
-        expected = trained(tn.Sequential(stack()), digits)
-    steps = len(calls)
-    assert_same_bits(trained(functional(stack()), digits), expected)
-    if kernel_backend == "numba":
-        assert len(calls) == 2 * steps < 20
-    else:  # capturing runs the Python once for each step in a graph, of 1, 4 and perhaps 32
-        assert len(calls) - steps <= 40
+def test_a_functional_chain_is_fused_and_skipped(kernel_backend, digits):
+    expected = trained(tn.Sequential(stack()), digits)
+    with proving_kernels("conv_block", "dense_block"), steps_in_python() as calls:
+        assert_same_bits(trained(functional(stack()), digits), expected)
+    assert len(calls) < 10
 
 
 @pytest.mark.parametrize("make", [Chain, WithOps])
-def test_a_subclass_trains_alike_and_runs_at_every_step(make, kernel_backend, digits, monkeypatch):
-    expected, calls, step = trained(tn.Sequential(stack()), digits), [], Loop.step
-    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    with proving_kernels("conv_block", "dense_block", "update"):
+def test_a_subclass_trains_alike_and_runs_at_every_step(make, kernel_backend, digits):
+    expected = trained(tn.Sequential(stack()), digits)
+    with (
+        proving_kernels("conv_block", "dense_block"),
+        proving_compiled(),
+        steps_in_python() as calls,
+    ):
         found = trained(make(stack()), digits)
     for actual, wanted in zip(found, expected, strict=True):
         assert_agree(actual, wanted)
@@ -114,7 +118,7 @@ def test_every_structure_trains_alike_on_every_backend(name, kernel_backend):
         history = model.fit(x, y, 4, 3, verbose=0, sample_weight=np.arange(12) / 6).history
         return [*history.values(), *nests.flatten(model.predict(x, 5, verbose=0))]
 
-    with proving_kernels(*KERNELS[name], "update"):
+    with proving_kernels(*KERNELS[name]), proving_compiled():
         found = train()
     with tn.use_backend("numpy"):
         for actual, expected in zip(found, train(), strict=True):

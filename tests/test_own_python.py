@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits, proving_kernels
+from helpers import assert_agree, assert_same_bits, proving_compiled, proving_kernels
 
 import tinynet as tn
 from tinynet import layers, ops
@@ -129,9 +129,9 @@ PATCHES = {
     "the model's call": lambda model, calls: patch(model, "call", calls),
     "a class's call": lambda model, calls: patch(layers.BatchNormalization, "call", calls),
     "a base class": lambda model, calls: patch(tn.Layer, "__call__", calls),
-    "a method": lambda model, calls: patch(model.layers[1], "normalize", calls),
+    "a method": lambda model, calls: patch(model.layers[1], "along_last_axis", calls),
     "an activation": lambda model, calls: patch(model.layers[0], "activation", calls),
-    "an op": lambda model, calls: patch(ops, "dense_block", calls),
+    "an op": lambda model, calls: patch(ops, "affine", calls),
 }
 
 
@@ -153,7 +153,7 @@ def test_a_patch_counts_from_the_next_call(how, kernel_backend, x):
         assert len(calls) >= 4 * 23
         return [*before[-1], *during[-1], *use(model)]
 
-    with proving_kernels("repeat", "predict", "call_on_one"):
+    with proving_compiled(skipped=True):
         found = outcome()
     with tn.use_backend("numpy"):
         for actual, expected in zip(found, outcome(), strict=True):
@@ -163,7 +163,7 @@ def test_a_patch_counts_from_the_next_call(how, kernel_backend, x):
 def test_a_patch_of_the_function_behind_a_loss(kernel_backend, x):
     model, calls = network(), []
     model.compile("sgd", tn.losses.BinaryCrossentropy(from_logits=True))
-    with proving_kernels("repeat"):
+    with proving_compiled(skipped=True):
         for _ in range(4):
             model.train_on_batch(x, x[:, 0] > 0)
     with patch(tn.losses, "binary_crossentropy", calls):
@@ -195,7 +195,7 @@ def test_a_change_by_a_batch_callback(change, kernel_backend, x):
         model.fit(x, x[:, 0], epochs=2, verbose=0, callbacks=[hook])
         return np.concatenate([w.ravel() for w in model.get_weights()])
 
-    with proving_kernels("update"):
+    with proving_compiled():
         found = train(change)
     with tn.use_backend("numpy"):
         assert_agree(found, train(change))
@@ -266,12 +266,12 @@ def test_a_changed_number_of_outputs():
 
 
 @pytest.mark.parametrize("train", ["fit", "train_on_batch"])
-def test_a_replayed_update_between_the_two_passes(train, kernel_backend, x):
-    model = network()
-    with proving_kernels("repeat"):
+def test_a_skipped_update_between_the_two_passes(train, kernel_backend, x):
+    model, y = network(), x[:, 0].copy()  # a step cannot fetch its own rows from a view
+    with proving_compiled(skipped=True):
         for _ in range(5):
             loss = model(x).sum()
-            model.fit(x, x[:, 0], verbose=0) if train == "fit" else model.train_on_batch(x, x[:, 0])
+            model.fit(x, y, verbose=0) if train == "fit" else model.train_on_batch(x, y)
             with pytest.raises(RuntimeError, match="updated after the forward pass"):
                 loss.backward()
 

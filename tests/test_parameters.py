@@ -7,7 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits, proving_kernels
+from helpers import assert_agree, assert_same_bits, proving_compiled
 
 import tinynet as tn
 from tinynet import layers, ops
@@ -208,12 +208,12 @@ def test_weights_that_arrive_as_read_only_maps(backend, tmp_path):
     x, maps = np.arange(64.0).reshape(8, 8), []
     model.fit(x, x[:, 0], verbose=0)
     arrived = pickle.loads(pickle.dumps(model, 5, buffer_callback=mapped), buffers=maps)
-    with proving_kernels("update", "update_moving_averages"):
+    with proving_compiled():
         for each in (model, arrived):
             each.fit(x, x[:, 0], verbose=0)
     assert_same_bits(arrived.get_weights(), model.get_weights())
     for i in (0, 2):
         locked = copy.deepcopy(model)
-        locked.weights[i].data.flags.writeable = False
+        locked.weights[i].read().flags.writeable = False
         with pytest.raises(ValueError, match="read-only"):
             locked.fit(x, x[:, 0], verbose=0)

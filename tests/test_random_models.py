@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import Spy, assert_same_bits, proving_kernels
+from helpers import Spy, assert_same_bits, never_skipping, proving_compiled
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from hypothesis import strategies as st
 from random_models import Expression, Stack
@@ -123,7 +123,7 @@ def stacks(r):
     check_all(Stack(r), r)
 
 
-def replays(r):
+def skipped_steps(r):
     note(case := Stack(r))
     width = 10_000 // math.prod(case.model.output_shape[1:]) + 3  # a toy would get no kernels
     head = [layers.Flatten(), layers.Dense(width, "tanh"), layers.Dense(3, "softmax")]
@@ -132,15 +132,16 @@ def replays(r):
     batch_size = min(len(case.x), 33)
     x = np.resize(case.x, (5 * batch_size + r.randrange(batch_size), *case.x.shape[1:]))
 
-    def train(watcher):
+    def train():
         twin = copy.deepcopy(model)
-        with tn.use_backend("numba"), setting(watcher=watcher):
-            history = twin.fit(x, np.arange(len(x)) % 3, batch_size, verbose=0)
+        history = twin.fit(x, np.arange(len(x)) % 3, batch_size, verbose=0)
         return [*twin.get_weights(), history.history["loss"]]
 
-    with tn.use_backend("numba"), proving_kernels("repeat", "update"):
-        replayed = train(None)
-    assert_same_bits(replayed, train(Spy()))  # watched steps are never replayed
+    with tn.use_backend("numba"):
+        with proving_compiled(skipped=True):
+            skipped = train()
+        with never_skipping():
+            assert_same_bits(skipped, train())
 
 
 def search(check, examples, piece):
@@ -160,7 +161,7 @@ def search(check, examples, piece):
     run()
 
 
-SHARES = {expressions: 200, stacks: 250, replays: 50}  # of 500 cases
+SHARES = {expressions: 200, stacks: 250, skipped_steps: 50}  # of 500 cases
 
 
 @pytest.mark.parametrize("check", SHARES)

@@ -10,7 +10,15 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from helpers import ROOT, assert_agree, assert_same_bits, proving_kernels, python, rewritten
+from helpers import (
+    ROOT,
+    assert_agree,
+    assert_same_bits,
+    proving_compiled,
+    proving_kernels,
+    python,
+    rewritten,
+)
 from zoo import KERNELS, MODELS, custom_objects
 
 import tinynet as tn
@@ -37,7 +45,7 @@ def test_a_loaded_model_trains_on_with_the_same_bits(name, suffix, backend, rng,
     model.save(tmp_path / f"model.{suffix}")
     loaded = load_model(tmp_path / f"model.{suffix}", custom_objects(tn))
     assert loaded.metadata == model.metadata
-    with proving_kernels(*KERNELS.get(name, ["dense_block"]), "update"):
+    with proving_kernels(*KERNELS.get(name, ["dense_block"])), proving_compiled():
         assert loaded.fit(x, y, 4, verbose=0).history == model.fit(x, y, 4, verbose=0).history
     assert_same_bits(loaded.get_weights(), model.get_weights())
 

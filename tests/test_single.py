@@ -1,4 +1,4 @@
-"""A replayed call on one batch answers, fails and differentiates as the first call does."""
+"""A compiled call on one batch answers, fails and differentiates as a plain one does."""
 
 import copy
 import gc
@@ -8,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits
+from helpers import assert_agree, assert_same_bits, proving_compiled
 
 import tinynet as tn
-from tinynet import layers
+from tinynet import cuts, layers
 from tinynet.models.graph import Graph
-from tinynet.study.gradcheck import tensors_behind
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +38,7 @@ def readably(function, *args):
 
 
 @pytest.mark.parametrize("call", ["__call__", "predict_on_batch"])
-def test_later_calls_are_replayed_even_as_the_model_trains(call, images, monkeypatch):
+def test_later_calls_are_skipped_even_as_the_model_trains(call, images, monkeypatch):
     model = classifier()
     model.compile("sgd", "sparse_categorical_crossentropy")
     runs, run, counts = [], Graph.run, []
@@ -64,7 +63,7 @@ def test_later_calls_are_replayed_even_as_the_model_trains(call, images, monkeyp
         (None, tn.losses.mean_squared_error),
     ],
 )
-def test_gradients_through_replayed_calls(activation, loss, images):
+def test_gradients_through_skipped_calls(activation, loss, images):
     model, target = classifier(activation), np.eye(10, dtype="float32")[3:4]
     model.layers[-1].kernel.assign(50 * model.layers[-1].kernel)  # so that the logits matter
 
@@ -78,27 +77,28 @@ def test_gradients_through_replayed_calls(activation, loss, images):
 
     for actual, expected in zip(results(), readably(results), strict=True):
         assert_agree(actual, expected)
-    results = [y for y in tensors_behind(total()) if y.node]
+    results = [y for y in cuts.behind([total()]) if y.node]
     inputs = [(x, y) for y in results for x in y.node.inputs if x is not None and x.node]
     assert all(x.node.serial < y.node.serial for x, y in inputs)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: model.set_weights([w / 2 for w in model.get_weights()]),
-        lambda model: setattr(model.layers[1], "activation", tn.ops.tanh),
-    ],
-)
-def test_a_change_before_the_backward_pass_is_noticed(change, images):
+def test_a_change_of_weights_before_the_backward_pass_is_noticed(images):
     model = classifier()
     y = model(images[0])
     before = tn.losses.sparse_categorical_crossentropy([1], y).item()
-    change(model)
+    model.set_weights([w / 2 for w in model.get_weights()])
     loss = tn.losses.sparse_categorical_crossentropy([1], y)
     assert loss.item() == before
     with pytest.raises(RuntimeError, match="updated after the forward pass"):
         loss.backward()
+
+
+def test_the_backward_pass_is_that_of_the_settings_at_the_call(images):
+    model = classifier()
+    expected = readably(lambda: tn.gradients(model(images[0])[0, 1], model.weights[:1]))
+    y = model(images[0])
+    model.layers[1].activation = tn.ops.tanh
+    assert_agree(tn.gradients(y[0, 1], model.weights[:1]), expected)
 
 
 def test_an_input_changed_afterwards_keeps_its_gradient(images):
@@ -196,7 +196,7 @@ def used(model, images):
     return model
 
 
-def test_recordings_are_neither_copied_nor_in_a_cycle(images):
+def test_programs_are_neither_copied_nor_in_a_cycle(images):
     model = used(classifier(), images)
     before = model(images[0]).numpy()
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
@@ -207,6 +207,52 @@ def test_recordings_are_neither_copied_nor_in_a_cycle(images):
     gc.disable()
     try:
         del model
+        assert watched() is None
+    finally:
+        gc.enable()
+
+
+def test_a_shallow_copy_runs_its_own_program(images):
+    model, x = used(classifier(), images), images[0]
+    expected = model.predict(x, verbose=0)
+    other = copy.copy(model)
+    other.call = lambda x: 2 * model(x)
+    for _ in range(3):
+        assert_same_bits(model.predict(x, verbose=0), expected)
+        assert_agree(other.predict(x, verbose=0), 2 * expected)
+
+
+def test_predictions_follow_the_backend_and_the_weights(images):
+    model = classifier()
+    for name in ("numba", "double", "numba", "numpy", "double", "numba"):
+        model.set_weights([w * 0.9 for w in model.get_weights()])
+        with tn.use_backend(name):
+            found = [model.predict(x, verbose=0) for x in images]
+            assert_agree([model(x).numpy() for x in images], found)
+        assert_agree(found, [readably(model, x).numpy() for x in images])
+
+
+def test_threads_get_their_own_predictions(images):
+    model = classifier()
+    expected = [model.predict_on_batch(x) for x in images] * 50
+    with ThreadPoolExecutor(3) as threads:
+        assert_same_bits(threads.map(model.predict_on_batch, [*images] * 50), expected)
+
+
+def test_an_optimizer_used_by_hand_can_be_copied_and_is_in_no_cycle():
+    def step(optimizer, w):
+        optimizer.apply([w.detach()], [w])
+        return w.numpy()
+
+    pair = tn.optimizers.AdamW(), tn.Variable(np.linspace(-1, 1, 20_000, dtype="float32"))
+    with proving_compiled():
+        step(*pair), step(*pair)
+    copies = [copy.deepcopy(pair), pickle.loads(pickle.dumps(pair))]
+    assert_same_bits([step(*each) for each in copies], [step(*pair)] * 2)
+    watched = weakref.ref(pair[0])
+    gc.disable()
+    try:
+        del pair
         assert watched() is None
     finally:
         gc.enable()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Spy, assert_agree, assert_same_bits, proving_kernels
+from helpers import assert_agree, assert_same_bits, proving_compiled, proving_kernels
 
 import tinynet as tn
 from tinynet import layers, losses
@@ -81,7 +81,7 @@ def test_backends_share_weights_shuffles_and_masks(kernel_backend, digits):
         history = model.fit(digits[0][:40], digits[1][:40], 16, verbose=0)
         return [history.history["loss"], model.predict(digits[0][:8], verbose=0)]
 
-    with proving_kernels("conv_block", "dense_block", "update"):
+    with proving_kernels("conv_block", "dense_block"), proving_compiled():
         found = train()
     with tn.use_backend("numpy"):
         for actual, expected in zip(found, train()):
@@ -91,7 +91,7 @@ def test_backends_share_weights_shuffles_and_masks(kernel_backend, digits):
 def test_a_model_carries_on_under_another_backend(kernel_backend, rows):
     moved, stayed = classifier(optimizer="sgd"), classifier(optimizer="sgd")
     for name in (kernel_backend, "numpy", kernel_backend):
-        with tn.use_backend(name), proving_kernels("dense_block", "update"):
+        with tn.use_backend(name), proving_kernels("dense_block"), proving_compiled():
             moved.fit(*rows, verbose=0)
     stayed.fit(*rows, epochs=3, verbose=0)
     assert_agree(moved.predict(rows[0], verbose=0), stayed.predict(rows[0], verbose=0))
@@ -104,7 +104,8 @@ def test_fused_layers_equal_separate_ones(backend, digits):
         return [tn.Input((28, 28, 1)), layers.Conv2D(4, 3), layers.Activation("relu"), pool, drop]
 
     x = digits[0][:5]
-    fused = tn.Sequential(stack())(x, training=True)
+    with proving_compiled():
+        fused = tn.jit(tn.Sequential(stack()))(x, training=True)
     for layer in tn.Sequential(stack()).layers:
         x = layer(x, training=True)
     assert_agree(fused, x)
@@ -120,18 +121,16 @@ def test_a_subclass_is_not_fused_away(backend):
 
 
 @pytest.mark.parametrize("name", ["mnist-mlp", "mnist-cnn", "fashion-cnn"])
-def test_recipes_run_on_kernels_alone(name, kernel_backend, digits):
+def test_a_recipes_step_is_one_program_of_fused_blocks(name, kernel_backend, digits):
     x, y = RECIPES[name].prepare((np.uint8(digits[0][:8] * 255), digits[1][:8]))
     model = RECIPES[name].build(x.shape[1:])
-
-    class Watch(tn.callbacks.Callback):
-        def on_epoch_begin(self, epoch, logs=None):
-            spy.readable.clear()
-
-    with setting(watcher=(spy := Spy())):
-        model.fit(x, y, verbose=0, callbacks=[Watch()])
-    in_step = spy.readable[: spy.readable.index("repeat")]
-    assert set(in_step) <= {"reshape", "broadcast_to"}
+    with setting(log=(log := [])):
+        model.fit(x, y, verbose=0)
+    ((program, _),) = log
+    names = [each.op.name for each in program.instructions if each.op]
+    blocks = [layer for layer in model.layers if isinstance(layer, layers.Dense | layers.Conv2D)]
+    assert names.count("dense_block") + names.count("conv_block") == len(blocks)
+    assert not {"relu", "window_max", "dropout"}.intersection(names)
 
 
 def test_targets_are_matched_row_by_row(backend):

@@ -119,6 +119,6 @@ KERNELS = {
     "images": ("conv_block", "window_max", "normalized_exp"),
     "branches": ("embed", "recurrence", "dense_block"),
     "nested": ("standardize", "dense_block"),
-    "subclass": ("tanh", "dense_block"),
+    "subclass": ("dense_block",),
 }
 MODELS = {make.__name__: make for make in (images, branches, nested, subclass)}

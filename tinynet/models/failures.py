@@ -37,7 +37,7 @@ def failure(halted: int, title: str, losses: Tensor | None, model: Layer) -> Flo
 
 def culprit(losses: Tensor, weights: Sequence[Variable]) -> Node | None:
     """The op at which a weight's gradient stopped being finite."""
-    with setting(recording=False, watcher=(blame := Blame())):
+    with setting(recording=False, trace=None, watcher=(blame := Blame())):
         for _ in backpropagate(losses, np.full(losses.shape, 1 / losses.size, losses.dtype)):
             pass
     return next((blame.origins[w] for w in weights if w in blame.origins), None)

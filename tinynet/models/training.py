@@ -77,9 +77,10 @@ class Loop:
             raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
         failures.refuse_forgotten_parameters(self.model, visited)
         halt_unless_finite(slopes, self.steps, self.halted)
-        # Looking would split a compiled step, whose update obeys `halted` unless a user wrote it.
-        if not (mode.trace and self.optimizer.obeys_halted) and self.has_failed():
-            raise failures.failure(self.halted.item(), self.title, losses, self.model)
+        # A look would split a compiled step, or make a GPU wait. Most updates need none.
+        is_free = backend.xp is np and not mode.trace
+        if (is_free or not self.optimizer.obeys_halted) and (halted := self.halted.item()):
+            raise failures.failure(halted, self.title, losses, self.model)
         return slopes
 
     def added_losses(self) -> list[Tensor]:
@@ -168,7 +169,8 @@ def wants_kernels(model: Layer, rows: int) -> bool:
 def stepping(model: Any, rows: int, batch_size: int, training: bool) -> Iterator[None]:
     """The conditions under which steps run."""
     kernels = wants_kernels(model, rows)
-    backend.settle()
+    if mode.trace:  # the steps have a trace of their own
+        mode.trace.settle(None, True)
     try:
         with (
             backend.setting(recording=training, stepping=True, kernels=kernels, precision=FLOAT32),

@@ -1,15 +1,20 @@
-"""A replayed step does exactly what the step's Python would have done."""
+"""A step whose Python is skipped does exactly what that Python would have done."""
 
+import copy
 import functools
 
 import numpy as np
 import pytest
-from helpers import Spy, assert_same_bits
+from helpers import (
+    assert_agree,
+    assert_same_bits,
+    never_skipping,
+    proving_compiled,
+    steps_in_python,
+)
 
 import tinynet as tn
 from tinynet import layers, losses
-from tinynet.backend import setting
-from tinynet.models.training import Loop
 
 pytestmark = pytest.mark.usefixtures("kernel_backend")
 SPARSE = "sparse_categorical_crossentropy"
@@ -19,7 +24,7 @@ def wrapper(y_true, y_pred):
     return losses.sparse_categorical_crossentropy(y_true, y_pred)
 
 
-def compare_with_ordinary_steps(digits, monkeypatch, loss=lambda: SPARSE, extra=list, change=None):
+def compare_with_ordinary_steps(digits, loss=lambda: SPARSE, extra=list, change=None):
     """Returns the share of the steps whose Python ran."""
 
     class Change(tn.callbacks.Callback):
@@ -39,18 +44,16 @@ def compare_with_ordinary_steps(digits, monkeypatch, loss=lambda: SPARSE, extra=
         history = model.fit(x, y, 16, 8, 0, [Change()], validation_split=0.1)
         return [*model.get_weights(), *history.history.values(), model.optimizer.iterations]
 
-    calls, step = [], Loop.step
-    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    with setting(watcher=Spy()):  # watched steps are never replayed
+    with never_skipping(), steps_in_python() as steps, proving_compiled():
         ordinary = train()
-    steps = len(calls)
-    assert_same_bits(train(), ordinary)
-    return (len(calls) - steps) / steps
+    with steps_in_python() as calls, proving_compiled():
+        assert_same_bits(train(), ordinary)
+    return len(calls) / len(steps)
 
 
 @pytest.mark.parametrize("loss", [SPARSE, losses.SparseCategoricalCrossentropy()])
-def test_replay_keeps_dropout_and_the_short_batch(loss, digits, monkeypatch):
-    assert compare_with_ordinary_steps(digits, monkeypatch, lambda: loss) < 0.15
+def test_skipping_keeps_dropout_and_the_short_batch(loss, digits):
+    assert compare_with_ordinary_steps(digits, lambda: loss) < 0.15
 
 
 @pytest.mark.parametrize(
@@ -66,14 +69,15 @@ def test_replay_keeps_dropout_and_the_short_batch(loss, digits, monkeypatch):
         lambda model: model.set_weights([w / 2 for w in model.get_weights()]),
     ],
 )
-def test_replay_follows_a_change(change, digits, monkeypatch):
-    assert compare_with_ordinary_steps(digits, monkeypatch, change=change) < 0.25
+def test_skipping_follows_a_change(change, digits):
+    assert compare_with_ordinary_steps(digits, change=change) < 0.25
 
 
-def test_replay_follows_a_change_between_batches(digits):
+def test_skipping_follows_a_change_between_batches(digits):
     class Change(tn.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            self.model.optimizer.momentum = 0.9 if batch < 40 else 0.5
+            if batch == 40:
+                self.model.optimizer.momentum = 0.5
 
     def train():
         tn.utils.set_random_seed(0)
@@ -82,12 +86,13 @@ def test_replay_follows_a_change_between_batches(digits):
         model.fit(*digits, verbose=0, callbacks=[Change()])
         return model.get_weights()
 
-    with setting(watcher=Spy()):
+    with never_skipping():
         ordinary = train()
-    assert_same_bits(train(), ordinary)
+    with proving_compiled(skipped=True):
+        assert_same_bits(train(), ordinary)
 
 
-def test_train_on_batch_is_replayed_and_follows_its_arguments(digits, monkeypatch):
+def test_train_on_batch_is_skipped_and_follows_its_arguments(digits):
     x, y = digits[0][:480].reshape(30, 16, 784).copy(), digits[1][:480].reshape(30, 16)
 
     def train():
@@ -103,12 +108,11 @@ def test_train_on_batch_is_replayed_and_follows_its_arguments(digits, monkeypatc
             scores.append(model.train_on_batch(x[i], y[i], np.arange(16) / i if i > 20 else None))
         return model, [*model.get_weights(), scores]
 
-    calls, step = [], Loop.step
-    with setting(watcher=Spy()):
+    with never_skipping():
         ordinary = train()[1]
-    monkeypatch.setattr(Loop, "step", lambda *args: calls.append(step(*args)))
-    model, replayed = train()
-    assert_same_bits(replayed, ordinary)
+    with steps_in_python() as calls:
+        model, skipped = train()
+    assert_same_bits(skipped, ordinary)
     assert len(calls) < 15
     assert_same_bits([x.ravel()], [digits[0][:480].ravel()])
     model.trainable = False
@@ -116,26 +120,24 @@ def test_train_on_batch_is_replayed_and_follows_its_arguments(digits, monkeypatc
         model.train_on_batch(x[0], y[0], np.ones(16))
 
 
-@pytest.mark.parametrize("kernel_backend", ["numba"], indirect=True)
 def test_an_error_in_a_schedule_keeps_the_steps_before_it(digits):
-    class Failing(tn.optimizers.schedules.LearningRateSchedule):
-        def __call__(self, step):
-            return 0.1 if step < 50 else -1.0
-
     def train():
         tn.utils.set_random_seed(0)
         model = tn.Sequential([layers.Flatten(), layers.Dense(10, "softmax")])
-        model.compile(tn.optimizers.SGD(Failing()), SPARSE)
+        # It is below zero from step 50.
+        rate = tn.optimizers.schedules.ExponentialDecay(0.1, 50, -1.0, staircase=True)
+        model.compile(tn.optimizers.SGD(rate), SPARSE)
         with pytest.raises(ValueError, match="scheduled learning rate"):
             model.fit(*digits, verbose=0)
         return model.get_weights()
 
-    with setting(watcher=Spy()):
+    with never_skipping():
         ordinary = train()
-    assert_same_bits(train(), ordinary)
+    with proving_compiled(skipped=True):
+        assert_same_bits(train(), ordinary)
 
 
-def test_a_users_layer_runs_at_every_step(digits, monkeypatch):
+def test_a_users_layer_runs_at_every_step(digits):
     class Alternating(layers.Layer):
         calls = 0
 
@@ -143,21 +145,21 @@ def test_a_users_layer_runs_at_every_step(digits, monkeypatch):
             self.calls += 1
             return tn.ops.tanh(x) if self.calls % 5 == 0 else x
 
-    assert compare_with_ordinary_steps(digits, monkeypatch, extra=lambda: [Alternating()]) == 1
+    assert compare_with_ordinary_steps(digits, extra=lambda: [Alternating()]) == 1
 
 
 @pytest.mark.parametrize("disguise", [lambda f: f, functools.wraps(losses.get(SPARSE))])
-def test_a_users_loss_runs_at_every_step(disguise, digits, monkeypatch):
+def test_a_users_loss_runs_at_every_step(disguise, digits):
     loss = disguise(lambda y_true, y_pred: wrapper(y_true, y_pred))
-    assert compare_with_ordinary_steps(digits, monkeypatch, lambda: loss) == 1
+    assert compare_with_ordinary_steps(digits, lambda: loss) == 1
 
 
-def test_a_loss_with_state_runs_at_every_step(digits, monkeypatch):
+def test_a_loss_with_state_runs_at_every_step(digits):
     def make_loss():
         rng = np.random.default_rng(0)
         return lambda y_true, y_pred: wrapper(y_true, y_pred) * rng.random()
 
-    assert compare_with_ordinary_steps(digits, monkeypatch, make_loss) == 1
+    assert compare_with_ordinary_steps(digits, make_loss) == 1
 
 
 def test_a_loss_that_reads_the_step_count_runs_at_every_step(digits):
@@ -174,16 +176,17 @@ def test_a_loss_that_reads_the_step_count_runs_at_every_step(digits):
         model.compile(optimizer, annealed)
         return model.fit(digits[0], tn.utils.to_categorical(digits[1]), verbose=0).history
 
-    with setting(watcher=Spy()):
+    with tn.use_backend("numpy"):
         ordinary = train()
-    assert train() == ordinary
+    with proving_compiled():
+        assert_agree(train()["loss"], ordinary["loss"])
 
 
-def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
+def test_a_loss_with_ops_on_its_targets(digits):
     def scaled(y_true, y_pred):
         return wrapper(y_true, y_pred) * tn.ops.exp(-y_true / 9)
 
-    compare_with_ordinary_steps(digits, monkeypatch, lambda: scaled)
+    assert compare_with_ordinary_steps(digits, lambda: scaled) == 1
 
 
 @pytest.mark.parametrize(
@@ -193,7 +196,7 @@ def test_readable_ops_in_a_step_stay_right(digits, monkeypatch):
         lambda model: setattr(model.layers[1], "activation", tn.ops.tanh),
         lambda model: setattr(model.layers[1], "activation", lambda x: x * 2),
         lambda model: model.add(layers.Dense(3)),
-        lambda model: model.add(layers.Activation("exponential")),  # which has no kernel
+        lambda model: model.add(layers.Activation("exponential")),
     ],
 )
 def test_repeated_predictions_follow_their_input_and_any_change(change, digits):
@@ -204,6 +207,8 @@ def test_repeated_predictions_follow_their_input_and_any_change(change, digits):
     )
     for _ in range(2):
         answers = [model.predict(batch, verbose=0) for batch in x]
-        with setting(stepping=True):
-            assert_same_bits(answers, [model(batch) for batch in x])
+        with never_skipping():
+            assert_same_bits(answers, [copy.deepcopy(model).predict_on_batch(batch) for batch in x])
+        with tn.use_backend("numpy"):
+            assert_agree(answers, [model(batch).numpy() for batch in x])
         change(model)
