@@ -129,7 +129,7 @@ def test_explain_names_the_line_that_splits_a_step(batch):
             "t1[i,j] = (x1[i,j] - (x1[i,j] + x1[i + 3*j])) * (-x1[i,j])",
         ),
         (lambda x: ops.exp(x).sum(1), "t1[i] = sum over j of exp(x1[i,j])"),
-        (lambda x: x[1, ::-1] ** 2, "t1[i] = x1[-1*i + 5] * x1[-1*i + 5]"),
+        (lambda x: (x**2)[1, ::-1], "t1[i] = x1[-1*i + 5] * x1[-1*i + 5]"),
     ],
 )
 def test_explain_gives_a_loops_formula(function, formula):
