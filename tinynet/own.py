@@ -83,14 +83,17 @@ def declare(modules: Iterable[ModuleType]) -> None:
 
 def is_own(thing: object) -> bool:
     """False for a list, an array or a tensor too, which can change with no assignment."""
+    if (verdict := _verdicts.get(id(thing))) is not None:
+        return verdict
     if isinstance(thing, tuple):
         return all(map(is_own, thing))
-    if type(thing) not in classes or not isinstance(thing, Watched):
+    if not isinstance(thing, Watched):
         return isinstance(thing, PLAIN) or is_function(thing)
-    if (verdict := _verdicts.get(id(thing))) is None:
-        watch(thing)
-        _verdicts[id(thing)] = True  # while its parts are asked, in case they hold it
-        verdict = _verdicts[id(thing)] = is_own(tuple(thing.parts())) and is_as_declared(changes)
+    if type(thing) not in classes:
+        return False
+    watch(thing)
+    _verdicts[id(thing)] = True  # while its parts are asked, in case they hold it
+    verdict = _verdicts[id(thing)] = is_own(tuple(thing.parts())) and is_as_declared(changes)
     return verdict
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import mode
 from tinynet.ops.core import cast
+from tinynet.ops.embedding import names_a_row
 
 ONE_CLASS = (
     "The output has one class, whose probability would always be 1. "
@@ -70,7 +71,7 @@ def label_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
         )
     if not mode.stepping:
         labels, classes = y_true.numpy(), y_pred.shape[-1]
-        if (wrong := labels[~np.isin(labels, np.arange(classes))]).size:
+        if (wrong := labels[~names_a_row(labels, classes)]).size:
             raise ValueError(
                 f"The label {wrong[0]:g} is not a class: the model has {classes} outputs, "
                 f"so labels are the integers from 0 to {classes - 1}."

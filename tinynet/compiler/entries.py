@@ -16,7 +16,7 @@ from tinynet import own
 from tinynet.autodiff import Op, Shape, Tensor
 
 ATOMS = {int, str, type(None), type(...), range, type, np.ufunc}
-Frozen = Hashable
+Frozen = Any  # a nest of tuples, which can be a key
 
 
 class Spec(NamedTuple):
@@ -81,6 +81,11 @@ class Entry:
     def __post_init__(self) -> None:
         self.written = self.parent.written if self.parent else frozenset()
 
+    @property
+    def call(self) -> Call:
+        assert isinstance(self.what, Call)
+        return self.what
+
     def path(self) -> list[Entry]:
         entries = [self]
         while entries[-1].parent:
@@ -110,9 +115,7 @@ def frozen(value: Any, slot_of: Callable[[Any], int]) -> Frozen:
     if isinstance(value, Tensor):
         return Tensor, slot_of(value)
     if kind is dict:
-        if not value:
-            return (dict,)
-        return dict, *[frozen(item, slot_of) for item in value.items()]
+        return dict, *[(tuple, frozen(k, slot_of), frozen(x, slot_of)) for k, x in value.items()]
     if kind is slice:
         return slice, frozen((value.start, value.stop, value.step), slot_of)
     if kind is np.ndarray and not value.ndim:
@@ -130,7 +133,7 @@ def thawed(key: Any, at: Callable[[int, type], Any]) -> Any:
         return at(key[1], kind)
     if kind is None:
         return key[2]
-    parts = [thawed(x, at) for x in key[1:]]
+    parts = [x if type(x) is not tuple else thawed(x, at) for x in key[1:]]
     if kind is slice:
         return slice(*parts[0])
     return kind(parts) if kind in (tuple, list, dict) else kind(*parts)
@@ -140,7 +143,7 @@ def arguments(
     entry: Entry, at: Callable[[int, type], Any], number: Callable[[int, type], Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """What to call an entry's op with."""
-    assert isinstance(call := entry.what, Call)
+    call = entry.call
     places: Iterator[int] = iter(range(entry.first_number, 2**62))
 
     def given(x: Any) -> Any:

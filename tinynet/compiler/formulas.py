@@ -4,6 +4,7 @@ which a loop's writer runs on symbols."""
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ LN2 = 0.693359375, -2.1219444005469057e-4  # in two parts, of which the first ha
 
 def remainder(a: Array, b: Array) -> Array:
     """With the sign of `b`. The hardware's has that of `a`, and traps on some integers."""
-    divisor = b if b.dtype.kind == "f" else np.where((b == 0) | (b + 1 == 0), 1, b)
+    divisor: Array = b if b.dtype.kind == "f" else np.where((b == 0) | (b + 1 == 0), 1, b)
     rest = Symbol(Value("map", (), a.dtype, a.value, divisor.value, detail="fmod"))
     return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
@@ -96,7 +97,7 @@ IN_FLOAT32: Formulas = {f.__name__: f for f in (exp, expm1, tanh, log, log1p)}
 class Writer:
     """Writes a loop's body. A subclass knows the language."""
 
-    in_float32: Formulas = {}
+    in_float32: ClassVar[Formulas] = {}
     may_contract = False  # a * b + c into one rounding; inside a formula, and never between ops
 
     def constant(self, text: str, dtype: np.dtype) -> str:

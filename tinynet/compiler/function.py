@@ -20,7 +20,7 @@ from tinynet.compiler.pieces import tracked_among
 from tinynet.compiler.program import Binding, Program
 from tinynet.compiler.recording import Trace
 from tinynet.compiler.segment import NOT_AN_INPUT, Segment, lock
-from tinynet.compiler.shortcuts import Shortcut
+from tinynet.compiler.shortcuts import Shortcut, note_changes
 from tinynet.interrupts import uninterrupted
 
 P = ParamSpec("P")
@@ -71,7 +71,7 @@ class Jitted(Generic[P, T]):
         return sum(each.tape.size for each in self.bindings.values() if each.tape)
 
     def start_counting_again(self) -> None:
-        """Whether a step runs plainly must not depend on the epochs before a resumed run's first."""
+        """Whether a step runs plainly must not depend on the epochs before a resumed run."""
         if self.is_plain or len(self.bindings) > 4 * MOST_PROGRAMS:
             self.forget()
         self.programs = set()
@@ -83,7 +83,7 @@ class Jitted(Generic[P, T]):
         is_named = getattr(
             sys.modules.get(self.__module__), getattr(self, "__qualname__", ""), None
         )
-        return self.__qualname__ if is_named is self else (Jitted, (self.function,))  # type: ignore[attr-defined]
+        return self.__qualname__ if is_named is self else (Jitted, (self.function,))
 
     def is_wanted(self) -> bool:
         if mode.trace or mode.watcher or mode.eager or mode.undo is not None or not mode.kernels:
@@ -119,6 +119,8 @@ class Jitted(Generic[P, T]):
                     del trace.segment  # which refers back to it
 
     def run(self, segment: Segment, only: int | None) -> None:
+        if segment.at is self.root:
+            return
         live = segment.live() if only is None else []
         slots = tuple([y._slot for y in live]) if only is None else (only,)
         if not (slots or segment.at.written):
@@ -145,7 +147,7 @@ class Jitted(Generic[P, T]):
 
     def repeat(self, times: int, key: Hashable, *args: Any) -> tuple[T, int]:
         """Call it once, or `times` times if all of its Python can be skipped. `key` stands for
-        `args`. Gives the last result, which the next call may overwrite, and the number of calls."""
+        `args`. Gives the last result, which the next call may overwrite, and the count."""
         if not self.is_wanted():
             return self.function(*args), 1  # type: ignore[call-arg]
         if self.can_skip(key):
@@ -171,8 +173,7 @@ class Jitted(Generic[P, T]):
                         numbers[place] = compute()
                     rows.append(pack(*numbers))
             finally:  # the steps that were counted are taken, even after an error or Ctrl-C
-                for x in whole.changed:
-                    x.note_change()
+                note_changes(whole.changed)
                 results = binding.run(whole.inputs, b"".join(rows), len(rows))
 
         def tensor_at(slot: int, _: object) -> object:

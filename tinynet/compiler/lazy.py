@@ -3,16 +3,36 @@ them is recorded, as far as there are ops for it."""
 
 from __future__ import annotations
 
+import operator
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinynet import nests, numpy_calls
-from tinynet.autodiff import Tensor, wrap
-from tinynet.backend import Array, mode
-from tinynet.ops.core import stepwise
+from tinynet.autodiff import Op, Tensor, as_tensor, unrounded
+from tinynet.backend import Array, mode, setting
+from tinynet.ops.core import add, divide, multiply, power, stepwise, subtract
 
-AS_FOR_TENSORS = {"shape", "dtype", "ndim", "size", "T", "sum", "mean", "max", "min", "reshape"}
+AS_FOR_TENSORS = {"dtype", "ndim", "size", "sum", "mean", "max", "min"}
+GIVE_NEW_ARRAYS = {np.where, np.clip, np.sum, np.mean, np.max, np.min, np.linalg.norm}  # no views
+
+
+def arithmetic(op: Op, name: str, is_reflected: bool) -> Callable[[Lazy, Any], Any]:
+    """Straight to the op, where that means the same."""
+
+    def method(self: Lazy, other: Any) -> Any:
+        x, y = self.held, other.held if type(other) is Lazy else other
+        if (
+            isinstance(x, Tensor)
+            and x.dtype.kind == "f"
+            and (type(y) in (int, float) or isinstance(y, Tensor))
+        ):
+            return Lazy(op(y, x) if is_reflected else op(x, y))
+        return getattr(np.lib.mixins.NDArrayOperatorsMixin, name)(self, other)
+
+    return method
 
 
 class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
@@ -20,6 +40,10 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, tensor: Tensor) -> None:
         self.held: Any = tensor
+
+    __class__ = property(lambda self: mode.xp.ndarray)  # type: ignore[assignment]
+
+    shape = property(lambda self: self.held.shape)
 
     def real(self) -> Array:
         if isinstance(self.held, Tensor):
@@ -45,7 +69,9 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         return target
 
     def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
-        y = numpy_calls.through_op(function, *nests.apply(tensor_of, (args, named)))
+        y = function in GIVE_NEW_ARRAYS and numpy_calls.through_op(
+            function, *nests.apply(tensor_of, (args, named))
+        )
         return Lazy(y) if isinstance(y, Tensor) else on_arrays(function, args, named)
 
     def __getattr__(self, name: str) -> Any:
@@ -53,7 +79,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
             return getattr(self.real(), name)
         if callable(found := getattr(self.held, name)):
             return lambda *args, **named: self.method(name, args, named)
-        return Lazy(found) if isinstance(found, Tensor) else found
+        return found
 
     def method(self, name: str, args: Any, named: dict[str, Any]) -> Any:
         is_known = named.keys() <= {"axis", "keepdims"} and len(args) <= 1
@@ -65,14 +91,16 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     # fmt: off
     def __getitem__(self, key: Any) -> Any: return self.real()[nests.apply(array_of, key)]
-    def __setitem__(self, key: Any, value: Any) -> None: self.real()[nests.apply(array_of, key)] = array_of(value)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.real()[nests.apply(array_of, key)] = array_of(value)
     def __len__(self) -> int: return len(self.held)
     def __bool__(self) -> bool: return bool(self.real())
     def __float__(self) -> float: return float(self.real())
     def __int__(self) -> int: return int(self.real())
     def __format__(self, spec: str) -> str: return format(self.real(), spec)
     def __repr__(self) -> str: return repr(self.real())
-    def __array__(self, *args: Any, **named: Any) -> np.ndarray: return self.real().__array__(*args, **named)
+    def __array__(self, *args: Any, **named: Any) -> np.ndarray:
+        return self.real().__array__(*args, **named)
     # fmt: on
 
 
@@ -89,7 +117,27 @@ def on_arrays(function: Any, args: Any, named: Any) -> Any:
     return function(*args, **named)
 
 
-def copy_of(x: Tensor | Array) -> Array:
-    """An array that a rule may change as it likes."""
-    x = x if isinstance(x, Tensor) else wrap(x)
-    return Lazy(x.detach()) if mode.trace else x.read().copy()
+for op, word in {
+    add: "add",
+    subtract: "sub",
+    multiply: "mul",
+    divide: "truediv",
+    power: "pow",
+}.items():
+    for name in (f"__{word}__", f"__r{word}__"):
+        setattr(Lazy, name, arithmetic(op, name, name[2] == "r"))
+
+
+def run_rule(rule: Callable[..., Any], tensors: Sequence[Tensor], constants: Any) -> list[Tensor]:
+    """It gets copies, since it may work in place, and one gradient's array may serve two weights."""
+    if not mode.trace:
+        return [*map(unrounded, rule(*[x.read().copy() for x in tensors], *constants))]
+    arrays = [Lazy(x) for x in tensors]
+    with setting(recording=False, cut=None, precision=None):
+        news = [as_tensor(tensor_of(new)) for new in rule(*arrays, *constants)]
+    kept = [*map(weakref.ref, arrays)]
+    del arrays
+    for array in map(operator.call, kept):
+        if array is not None and isinstance(array.held, Tensor):
+            array.held = array.held.detach()  # the rule has kept it, and the update is to come
+    return news

@@ -78,13 +78,17 @@ class Function(Writer):
         self.lines.append(f"  {(name := f'%v{next(self.numbers)}')} = {text}")
         return name
 
+    def do(self, text: str) -> str:
+        self.lines.append(f"  {text}")
+        return ""
+
     def vector(self, dtype: np.dtype) -> str:
         return f"<{self.width} x {'i1' if dtype.kind == 'b' else element(dtype)}>"
 
     def call(self, result: str, name: str, *args: tuple[str, str]) -> str:
         self.declarations.add(f"declare {result} @{name}({', '.join(kind for kind, _ in args)})")
         text = f"call {result} @{name}({', '.join(map(' '.join, args))})"
-        return self.emit(text) if result != "void" else self.lines.append(text) or ""
+        return self.emit(text) if result != "void" else self.do(text)
 
     def repeat(
         self, span: tuple[object, object, int], body: Body, carried: Sequence[tuple[str, str]] = ()
@@ -280,17 +284,14 @@ class Function(Writer):
             if not value:
                 return self.splat(self.emit(f"load {kind}, {kind}* {address}, align 1"), dtype)
             first = self.emit(f"extractelement {vector} {value}, i32 0")
-            return self.lines.append(f"  store {kind} {first}, {kind}* {address}, align 1") or ""
+            return self.do(f"store {kind} {first}, {kind}* {address}, align 1")
         name = f"v{self.width}{mangled(dtype)}"
         if stride == 1 and not is_scattered:
             pointer = f"{vector}*", self.emit(f"bitcast {kind}* {address} to {vector}*")
             if self.used == self.width and not value:
                 return self.emit(f"load {vector}, {' '.join(pointer)}, align 1")
             if self.used == self.width:
-                return (
-                    self.lines.append(f"  store {vector} {value}, {' '.join(pointer)}, align 1")
-                    or ""
-                )
+                return self.do(f"store {vector} {value}, {' '.join(pointer)}, align 1") or ""
             name = f"{'store' if value else 'load'}.{name}.p0{name}"
         else:
             index = np.dtype(np.int64 if is_scattered or abs(stride) >= 2**24 else np.int32)

@@ -96,7 +96,31 @@ def behind(roots: Sequence[Value]) -> list[Value]:
     return sorted(found, key=lambda value: value.serial)
 
 
-def worth_storing(graph: Sequence[Value], outputs: Sequence[Value]) -> set[Value]:
+def without_repeats(graph: Sequence[Value]) -> None:
+    """Make all the users of equal values use the first of them."""
+    first: dict[object, Value] = {}
+    same: dict[Value, Value] = {}
+    for y in graph:
+        y.inputs = tuple([same.get(x, x) for x in y.inputs])
+        if y.kind in (*INLINE, "reduce"):
+            detail = repr(y.detail) if y.kind == "constant" else y.detail
+            same[y] = first.setdefault((y.kind, y.shape, y.dtype, y.inputs, detail), y)
+
+
+def only_for_writes(graph: Sequence[Value], writes: Sequence[Sequence[Value]]) -> set[Value]:
+    """What leads to one batch of changes alone, and so can be worked out in their loop."""
+    batch_of = {y: i for i, batch in enumerate(writes) for y in batch}
+    for y in graph[::-1]:
+        i = batch_of.get(y, -1) if y.kind in ("map", "write") else -1
+        for x in y.inputs[y.kind == "write" :]:
+            if x.kind != "write":
+                batch_of[x] = i if batch_of.get(x, i) == i else -1
+    return {y for y, i in batch_of.items() if i >= 0}
+
+
+def worth_storing(
+    graph: Sequence[Value], outputs: Sequence[Value], inline_anyway: set[Value]
+) -> set[Value]:
     """What must have a buffer, and what would cost more to work out again than to keep."""
     stored = {*outputs, *(x for x in graph if x.kind not in INLINE)}
     users, spread = Counter[Value](), set()
@@ -119,8 +143,15 @@ def worth_storing(graph: Sequence[Value], outputs: Sequence[Value]) -> set[Value
             cost * (y.size > 1 or y.kind != "view"),
             {x for x in reads if x.size >= y.size},
         )
-        is_dear = users[y] > 1 and (cost > MOST_REPEATED or len(streams[y]) > 2)
-        is_large = cost > MOST_IN_A_FORMULA or len(streams[y]) >= MOST_STREAMS
+        is_dear = (
+            users[y] > 1
+            and y not in inline_anyway
+            and (cost > MOST_REPEATED or len(streams[y]) > 2)
+        )
+        is_large = (
+            cost > MOST_IN_A_FORMULA * (1 + 9 * (y in inline_anyway))
+            or len(streams[y]) >= MOST_STREAMS
+        )
         if y.kind == "map" and (is_dear or is_large or (y in spread and cost > MOST_BROADCAST)):
             stored.add(y)
     return stored
@@ -137,8 +168,11 @@ def loads_in(terms: Sequence[Term]) -> list[Term]:
 class Planner:
     def __init__(self, outputs: Sequence[Value], writes: Sequence[Sequence[Value]]) -> None:
         """The changes in each list of `writes` happen at once: all read what was there before."""
-        graph = behind([*outputs, *(x for batch in writes for x in batch)])
-        self.stored = worth_storing(graph, outputs)
+        without_repeats(behind(ends := [*outputs, *(x for batch in writes for x in batch)]))
+        graph = behind(ends)
+        self.stored = worth_storing(
+            graph, outputs, only_for_writes(graph, writes) - {*behind(outputs)}
+        )
         self.terms: dict[object, Term] = {}
         self.groups: list[Group] = []
         self.made_in: dict[Value, int] = {}
@@ -256,7 +290,7 @@ class Planner:
     def keep_what_is_overwritten(self, writes: Sequence[Value]) -> dict[tuple[Group, Value], Value]:
         """An input is copied first if anything wants its old values after they have changed."""
         writers = {y.inputs[0]: self.groups[self.made_in[y]] for y in writes}
-        gone: dict[Value, Group] = {}
+        gone: set[Value] = set()
         copies: dict[Value, Value] = {}
         readers = {}
         for group in self.groups:
@@ -267,7 +301,7 @@ class Planner:
             ]
             for x in late:
                 readers[group, x] = copies.setdefault(x, values.mapped("copy", x.dtype, x))
-            gone |= {x: group for x in self.overwritten_by(group, writers)}
+            gone.update(self.overwritten_by(group, writers))
         for x, copy in copies.items():
             group = self.group(copy, contiguous(x.shape), "set", x)
             self.groups.insert(self.groups.index(writers[x]), group)
@@ -326,7 +360,7 @@ class Planner:
 
 def with_fewest_axes(loop: Loop) -> Loop:
     """Neighbouring axes that every operand walks as one are one."""
-    walks = [each.strides for each in (*loop.steps, *loop.stores) if each.strides]
+    walks = [x.strides for x in loop.steps if x.strides] + [x.strides for x in loop.stores]
     axes: list[int] = []
     shape: list[int] = []
     for axis, n in enumerate(loop.shape):

@@ -141,7 +141,7 @@ class KernelOnSymbols:
         places = [None] * bool(closure) + [
             (start, x.shape) for (_, start), x in zip(buffers, symbols)
         ]
-        inputs = [closure] * bool(closure) + [buffer for buffer, _ in buffers]
+        inputs = ([closure] if closure else []) + [buffer for buffer, _ in buffers]
         function = KernelCall(name, run, places, mode.recording)
         return Value("call", (), OPAQUE, *inputs, detail=function), found
 
@@ -208,7 +208,8 @@ class Lowering:
                 return self.twins[x.number] if x.kind is Tensor else self.twins[x.number]._data
             return varying_number(x.number, x.kind) if isinstance(x, Place) else x
 
-        assert (op := instruction.op)
+        op = instruction.op
+        assert op
         args, named = nests.apply(twin_of, (instruction.args, instruction.named))
         settings, named = nests.apply(as_constant, (args[op.arity :], named))
         symbols = list(
@@ -217,10 +218,10 @@ class Lowering:
         before, self.changing = [x.value for x in symbols], set(map(id, symbols))
         is_tracked = any(spec.is_tracked for spec in instruction.entry.specs)
         with setting(recording=is_tracked, precision=call.precision):
-            result = op(*args[: op.arity], *settings, **named)
+            result: Any = op(*args[: op.arity], *settings, **named)
 
         for x, old in zip(symbols, before):
-            new = flushed(x).value if op.name == "update" else x.value
+            new = flushed(x).value if op.name in ("update", "replace") else x.value
             x.value = self.changed_by_kernels.pop(old, None) or Value(
                 "write", x.shape, x.dtype, old, new
             )
@@ -246,7 +247,7 @@ def as_constant(x: Any) -> Any:
     return wrap(x._data) if isinstance(x, Tensor) else x
 
 
-def flushed(x: Symbol) -> Symbol:
+def flushed(x: Array) -> Array:
     """An idle average decays into denormals, which some CPUs take a hundred cycles over."""
     return np.where(abs(x) < np.finfo(x.dtype).tiny, 0, x) if x.dtype.kind == "f" else x
 
@@ -263,7 +264,7 @@ def lowered(
 def describe(entry: Entry, spec_of: Callable[[int], Spec], target: Target) -> bool:
     """Fill in what a new entry uses, changes and gives. False if its op cannot run on symbols: then
     it runs on the real arrays, and raises any error that it has."""
-    assert isinstance(call := entry.what, Call)
+    call = entry.call
     twins: dict[int, Tensor] = {}
 
     def twin_at(slot: int, kind: type) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinynet import backend, cuts
+from tinynet import backend
 from tinynet.autodiff import Node, Shares, Tensor, by_rerunning, wrap
 from tinynet.backend import mode, setting
 from tinynet.compiler.entries import Call, Entry, Gradient, Input, Number, Spec, arguments, by_slot
@@ -45,7 +45,7 @@ def pieces_of(end: Entry, held: tuple[int, ...]) -> list[Piece]:
         sources = {
             x: made_by[x] for entry in entries[::-1] for x in entry.uses if roots.get(x) != root
         }
-        given = {x for entry in entries for x in entry.what.inputs}  # type: ignore[union-attr]
+        given = {x for entry in entries for x in entry.call.inputs}
         stops = [
             x for x, maker in sources.items() if x in roots or (x in given and may_learn(maker))
         ]
@@ -59,9 +59,8 @@ def may_learn(entry: Entry) -> bool:
 
 def link(segment: Segment) -> None:
     """Give each tracked placeholder its node."""
-    tensors: dict[int, Tensor] = {
-        s: y for s, ref in segment.placeholders.items() if (y := ref()) is not None
-    }
+    refs = segment.placeholders.items()
+    tensors: dict[int, Tensor] = {slot: y for slot, ref in refs if (y := ref()) is not None}
     held = segment.held if segment.is_done else tracked_among(segment.live())
     for piece in pieces_of(segment.at, held):
         if (y := tensors.get(root := piece.root)) is None:
@@ -76,7 +75,7 @@ def link(segment: Segment) -> None:
                 sum([segment.versions[x] for x in piece.stops]),
                 Runner(segment, piece),
             )
-            op = piece.entries[-1].what.op  # type: ignore[union-attr]
+            op = piece.entries[-1].call.op
             y.node = Node(
                 segment.serials[root], op, tuple(inputs), version, runner.rerun, None, runner
             )
@@ -91,6 +90,9 @@ class Runner(NamedTuple):
 
     segment: Segment
     piece: Piece
+
+    def forward(self, *call: object) -> None:
+        """The segment has seen to that."""
 
     def backward(self, node: Node, g: Tensor) -> Shares:
         segment = self.segment
@@ -136,6 +138,6 @@ class Runner(NamedTuple):
 
         for entry in self.piece.entries:
             args, named = arguments(entry, at, lambda place, _: segment.numbers[place])
-            with setting(precision=entry.what.precision):  # type: ignore[union-attr]
-                known[entry.first] = entry.what.op(*args, **named)  # type: ignore[union-attr]
+            with setting(precision=entry.call.precision):
+                known[entry.first] = entry.call.op(*args, **named)
         return known[self.piece.root]

@@ -108,8 +108,8 @@ def number_formats(end: Entry) -> list[str]:
 
 
 class Binding:
-    """A program on a tape. That knows the address of each input that has stayed the same array, such
-    as a weight. The others are copied into buffers of its own."""
+    """A program on a tape. That knows the address of each input that has stayed the same array,
+    such as a weight. The others are copied into buffers of its own."""
 
     def __init__(self, program: Program) -> None:
         self.program = program

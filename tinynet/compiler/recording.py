@@ -50,6 +50,8 @@ class Trace:
         if not op.is_builtin or self.function.is_plain or self.kernels is not backend.kernels:
             return self.at_once(BY_ITSELF, op, args, named)
         if op is get_item:
+            if takes_rows(*args) and not self.segment.is_pending(args[0]):
+                return self.at_once(BY_ITSELF, op, args, named)
             check_index(*args)
         with lock:
             segment, arity, numbers = self.segment, op.arity, []
@@ -105,7 +107,7 @@ class Trace:
         tensors = (unrounded(x),) if op.name == "cast" else as_tensors(args[:arity])
         return self.record(op, (*tensors, *args[arity:]), named)
 
-    def at_once(self, how: str, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
+    def at_once(self, how: object, op: Op, args: Inputs, named: dict[str, Any]) -> Any:
         if how is IN_PARTS:
             return op.run(args, named, {})
         self.looks += 1
@@ -130,8 +132,8 @@ class Trace:
             return BY_ITSELF if op.is_primitive else IN_PARTS
         tensors = {slot: x for slot, x in zip(call.inputs, args) if isinstance(x, Tensor)}
         if any(
-            segment.is_pending(x) and x.requires_grad != x._spec.is_tracked
-            for x in tensors.values()
+            segment.is_pending(x) and x.requires_grad != segment.specs[slot].is_tracked
+            for slot, x in tensors.items()
         ):
             return None
         if len(segment.inputs) > MOST_SLOTS:
@@ -175,7 +177,8 @@ class Trace:
 
     def settle(self, x: Tensor | None, may_change: bool) -> None:
         """Do the pending work now if it changes `x`, or if `x` may be changed under it."""
-        segment = self.segment
+        if not (segment := vars(self).get("segment")):  # the call has just ended, in its own thread
+            return
         self.looks += mode.trace is self
         slot = segment.slots.get(id(x))
         if slot is not None and not may_change:
@@ -199,7 +202,14 @@ class Trace:
     link = staticmethod(pieces.link)
 
 
-def check_index(x: Any, key: tuple[Hashable, ...]) -> None:
+def takes_rows(x: Tensor, key: tuple[Any, ...]) -> bool:
+    """As in `data[i : i + 32]`, where each `i` would need a program of its own."""
+    first = key[0] if key else None
+    is_part = isinstance(first, int | np.integer) or (type(first) is slice and first != slice(None))
+    return is_part and not x.requires_grad
+
+
+def check_index(x: Any, key: tuple[Any, ...]) -> None:
     """An index that is out of range must raise at its own line, not when the work is done."""
     for part in key:
         if isinstance(part, Tensor):

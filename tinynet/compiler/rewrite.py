@@ -1,5 +1,5 @@
-"""Drops the ops that nothing needs, and merges neighbours into the blocks that have kernels. It does
-not matter whether a layer or a user wrote them."""
+"""Drops the ops that nothing needs, and merges neighbours into the blocks that have kernels. It
+does not matter whether a layer or a user wrote them."""
 
 from __future__ import annotations
 
@@ -135,13 +135,13 @@ def rewritten(path: list[Entry], outputs: Collection[int], with_changes: bool) -
         for x, *others in (args, args[::-1])[: 1 + (call.op is add)] if call.op in PATTERNS else ():
             block = blocks.get(x.number) if isinstance(x, Slot) and users[x.number] == 1 else None
             if not (
-                block and block.op and block.given and block.entry.what.recording == call.recording
-            ):  # type: ignore[union-attr]
+                block and block.op and block.given and block.entry.call.recording == call.recording
+            ):
                 continue
             gained = PATTERNS[call.op](block.given, block.op, *others, **named)
             if gained and all(
                 is_ready(each, entry, block)
-                for each in others + [*named.values()]
+                for each in (*others, *named.values())
                 if isinstance(each, Slot)
             ):
                 block.given |= gained

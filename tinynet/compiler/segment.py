@@ -56,13 +56,13 @@ class Placeholder(Tensor):
     # fmt: on
 
     @when_asked
-    def _data(self) -> Array:  # type: ignore[override]
+    def _data(self) -> Array:
         if not self._segment.is_done:
             self._segment.owner.finish(self._segment, only=self._slot)
         return self.resolve()
 
     @when_asked
-    def node(self) -> Node | None:  # type: ignore[override]
+    def node(self) -> Node | None:
         if self._spec.is_tracked:
             self._segment.owner.link(self._segment)
         return vars(self).get("node")
@@ -83,7 +83,7 @@ class Placeholder(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self.read(may_change=True)
-        self.node, Placeholder.resolve(self)  # noqa: B018  (after which it is a plain tensor)
+        self.node, Placeholder.resolve(self)  # (after which it is a plain tensor)
         return self.__reduce_ex__(protocol)
 
 
@@ -182,8 +182,8 @@ class Segment:
         return entry.first
 
     def live(self) -> list[Placeholder]:
-        """Those that somebody still holds."""
-        return [y for y in map(operator.call, self.placeholders.values()) if y is not None]
+        """Those that somebody still holds, and that have not become plain tensors."""
+        return [y for y in map(operator.call, self.placeholders.values()) if type(y) is Placeholder]
 
     def result(self, slot: int) -> Array:
         if slot not in self.results:
@@ -192,6 +192,5 @@ class Segment:
 
     def give_back_buffers(self) -> None:
         for y in self.live():
-            if type(y) is Placeholder:
-                y.resolve()
+            y.resolve()
         self.results = {slot: self.results[slot].copy() for slot in self.sources}

@@ -1,4 +1,4 @@
-"""Skips a block of tinynet's own Python, by going straight to the entry at which it ended before."""
+"""Skips a block of tinynet's own Python, by going straight to the entry where it ended before."""
 
 from __future__ import annotations
 
@@ -39,41 +39,33 @@ class Shortcut(NamedTuple):
     cut: set[int]  # the results that `mode.cut` kept out of the graph
 
     def fits(self, segment: Segment) -> bool:
-        return (
-            self.changes == own.changes
-            and not segment.cuts
-            and all(
-                map(
-                    operator.is_,
-                    map(segment.inputs.__getitem__, self.earlier),
-                    self.earlier.values(),
-                )
-            )
-            and self.slots.keys().isdisjoint(segment.slots)
-        )
+        for slot, x in self.earlier.items():
+            if segment.inputs[slot] is not x:
+                return False
+        is_new = self.slots.keys().isdisjoint(segment.slots.keys())
+        return is_new and self.changes == own.changes and not segment.cuts
 
     def take(self, segment: Segment, given: list[Tensor]) -> Any:
-        for x in self.inputs if len(backend.traces) > 1 else ():
-            fetched(x)  # another thread's pending work may change it
-        segment.inputs += self.inputs
-        segment.specs += self.specs
-        segment.versions += map(VERSION, self.inputs)
-        segment.serials += itertools.islice(cuts.serials, len(self.inputs))
-        segment.slots |= self.slots
-        segment.numbers += self.numbers
-        segment.computes += self.computes
-        for place, compute in self.computes:
+        _, segment.at, _, inputs, specs, slots, numbers, computes, changed, result, _, _ = self
+        if len(backend.traces) > 1:
+            for x in inputs:
+                fetched(x)  # another thread's pending work may change it
+        segment.inputs += inputs
+        segment.specs += specs
+        segment.versions += [x.version for x in inputs]
+        segment.serials += itertools.islice(cuts.serials, len(inputs))
+        segment.slots |= slots
+        segment.numbers += numbers
+        segment.computes += computes
+        for place, compute in computes:
             segment.numbers[place] = compute()
-        segment.at = self.end
-        for x in self.changed:
-            x.note_change()
+        note_changes(changed)
         if backend.lent:
-            segment.is_urgent |= any(id(x._data) in backend.lent for x in self.inputs)
-
+            segment.is_urgent |= any(id(x._data) in backend.lent for x in inputs)
+        if not result:
+            return result
         behind = tuple([cut for x in given for cut in x.cuts_behind])
-        return self.result and thawed(
-            self.result, functools.partial(self.tensor_at, segment, behind)
-        )
+        return thawed(result, functools.partial(self.tensor_at, segment, behind))
 
     def tensor_at(self, segment: Segment, behind: cuts.Cuts, slot: int, _: object = None) -> Tensor:
         if segment.inputs[slot] is not NOT_AN_INPUT:
@@ -90,19 +82,23 @@ class Shortcut(NamedTuple):
 
 def skipping(parts: tuple[object, ...], key: Hashable, block: Callable[..., T], *args: Any) -> T:
     """`block(*args)`. It must do nothing but run ops and `backend.varying`, in a way that depends
-    only on `parts`, `key` and the nest `args`. Its Python is skipped if `parts` are tinynet's own."""
+    only on `parts`, `key` and the nest `args`. It is skipped if `parts` are tinynet's own."""
     trace: Any = mode.trace
-    if not (trace and trace.is_on and own.is_own(parts)):
+    if not (trace and trace.is_on and all(map(own.is_own, parts))):
         return block(*args)
     with lock:
-        segment, given = trace.segment, list[Tensor]()
+        given: list[Tensor] = []
+        segment, layout = trace.segment, []
         try:
-            layout = frozen(args, functools.partial(argument_in, segment, given))
+            for x in args:
+                if isinstance(x, Tensor):
+                    layout.append(argument_in(segment, given, x))
+                else:
+                    layout.append(frozen(x, functools.partial(argument_in, segment, given)))
         except Unfit:
             return block(*args)
-        start, modes = segment.at, (mode.recording, mode.precision, mode.stepping)
-        key = key, start, layout, modes, *map(id, parts)
-        shortcuts = trace.function.shortcuts
+        start, shortcuts = segment.at, trace.function.shortcuts
+        key = key, start, mode.recording, mode.precision, mode.stepping, *map(id, parts), *layout
         if (known := shortcuts.get(key)) and known.fits(segment):
             result = known.take(segment, given)
         else:
@@ -122,12 +118,19 @@ def argument_in(segment: Segment, given: list[Tensor], x: Any) -> Any:
     if not isinstance(x, Tensor):
         raise Unfit
     given.append(x)
-    slot = x._slot if segment.is_pending(x) else segment.slot_of(x)  # type: ignore[attr-defined]
-    return (
-        slot,
-        x.requires_grad,
-        *[(name, argument_in(segment, given, y)) for name, y in carried_by(x)],
-    )
+    slot = segment.slot_of(x) if x.requires_grad else ~segment.slot_of(x)
+    if x.logits is None and not hasattr(x, "sigmoid_logits"):
+        return Tensor, slot
+    return Tensor, slot, *[(name, argument_in(segment, given, y)) for name, y in carried_by(x)]
+
+
+def note_changes(tensors: list[Tensor]) -> None:
+    """As `note_change` does, but quickly for the usual weight, which has no notes to clear."""
+    for x in tensors:
+        if x.cuts_ahead or x.exit or x.was_constant:
+            x.note_change()
+        else:
+            x.__dict__["version"] += 1
 
 
 def carried_by(x: Tensor) -> list[tuple[str, Tensor]]:
@@ -135,15 +138,18 @@ def carried_by(x: Tensor) -> list[tuple[str, Tensor]]:
 
 
 def skippable(*names: str) -> Callable[[F], F]:
-    """Marks a method for `skipping`. `names` are the attributes that hold its parts."""
+    """Marks a method for `skipping`. `names` are the attributes that hold its parts. With
+    none, its one part is any `Watched` object that it belongs to."""
 
     def decorate(method: F) -> F:
         @functools.wraps(method)
         def skip_or_run(self: object, *args: object) -> object:
             if not mode.trace:
                 return method(self, *args)
-            parts = tuple([getattr(self, name) for name in names]) or (self,)
-            return skipping(parts, method, functools.partial(method, self), *args)
+            parts = tuple(map(vars(self).__getitem__, names)) or (self,) * isinstance(
+                self, own.Watched
+            )
+            return skipping(parts, method, method.__get__(self), *args)
 
         return cast(F, skip_or_run)
 
@@ -158,16 +164,15 @@ def relies_on(*parts: object) -> None:
 
 def noted(trace: Trace, block: Callable[[], T], given: list[Tensor]) -> tuple[T, Shortcut | None]:
     segment, changes, start = trace.segment, own.changes, trace.segment.at
-    first, first_number, first_compute = map(
-        len, (segment.inputs, segment.numbers, segment.computes)
-    )
+    first, first_number = len(segment.inputs), len(segment.numbers)
+    first_compute = len(segment.computes)
     versions, looks = list(map(VERSION, segment.inputs)), trace.looks
     trace.depth += 1
     try:
         result = block()
     finally:
         trace.depth -= 1
-    # A look at a value may have decided something, and a graph from outside may hold a user's rules.
+    # A look at a value may have decided something, and an outside graph may hold a user's rules.
     if looks != trace.looks or any(x.node for x in segment.inputs) or segment.cuts:
         return result, None
 

@@ -3,7 +3,9 @@ graph of `Value`s. What is not here raises, and then the op runs by itself."""
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -80,11 +82,7 @@ def simple_power(x: Symbol, exponent: float, shape: Shape) -> Value:
     x = Symbol(values.broadcast(x.value, np.broadcast_shapes(x.shape, shape)))
     x = 1 / x if exponent < 0 else x
     factors = [x] * int(abs(exponent)) + ([np.sqrt(x)] if exponent % 1 else [])
-    return (
-        math.prod(factors[1:], start=factors[0]).value
-        if factors
-        else full(x.shape, 1, x.dtype).value
-    )
+    return functools.reduce(operator.mul, factors or [full(x.shape, 1, x.dtype)]).value
 
 
 def reduced(name: str, x: Value, axis: Axes, keepdims: bool) -> Symbol:

@@ -1,7 +1,7 @@
 """What array code does, as a graph of values.
 
 kind       is                                              detail
-input      an array from outside                           its slot; minus one, minus a number's place
+input      an array from outside                           its slot, or -1 - a number's place
 constant   one number everywhere                           the number
 count      0, 1, 2, ...
 map        a function of each element of its inputs        the name of the ufunc

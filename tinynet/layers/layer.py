@@ -117,13 +117,14 @@ class Layer(own.Watched):
         if mode.precision is None:  # this is the outermost layer
             with setting(precision=precision_for(self, inputs)):
                 return Layer.__call__(self, inputs, *args, **named)
-        x = as_input(inputs, self.casts_integers)
+        is_ready = isinstance(inputs, Tensor) and inputs.dtype is mode.precision
+        x = inputs if is_ready else as_input(inputs, self.casts_integers)
         try:
             if not self.built:
                 self.build_for(x)
             if not isinstance(x, Tensor) and isinstance(nests.flatten(x)[0], Symbol):
                 return wire(self, (x, *args), named)
-            if mode.trace and own.is_own(self):
+            if mode.trace and type(self) in own.classes and own.is_own(self):
                 return self.run_or_skip((x, *args), named)
             return self.run((x, *args), named)
         except (LayerError, LostGradient):
@@ -148,7 +149,9 @@ class Layer(own.Watched):
             named |= {"training": training} if training_at else {}
         before = enclosing.set((training, added_losses))
         try:
-            outputs = nests.apply(as_output, self.call(*args, **named))
+            outputs = self.call(*args, **named)
+            if not (isinstance(outputs, Tensor) and outputs.dtype is mode.precision):
+                outputs = nests.apply(as_output, outputs)
             for y in nests.flatten(outputs) if self.activity_regularizer else ():
                 self.add_loss(self.activity_regularizer(y) / max(len(y), 1))
         finally:
@@ -160,12 +163,12 @@ class Layer(own.Watched):
     def run_or_skip(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """`run`, with all its effects as results, so that `tn.jit` can skip its Python."""
 
-        def run_apart(args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-            with enclosed_by(losses := list[Tensor](), training):
-                return self.run(args, named), losses
+        def run_apart(named: dict[str, Any] | None, *args: Any) -> Any:
+            with enclosed_by(losses := list[Tensor](), inherited):
+                return self.run(args, (named or {}) | {"training": training}), losses
 
-        training, added_losses = enclosing.get()
-        outputs, losses = skipping((self,), training, run_apart, args, named)
+        (inherited, added_losses), training = enclosing.get(), named.pop("training", None)
+        outputs, losses = skipping((self,), (inherited, training), run_apart, named or None, *args)
         if added_losses is None:
             self.added_losses = losses
         else:

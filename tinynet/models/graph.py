@@ -26,29 +26,31 @@ class Graph:
         self.layers = self._layers_by_depth()
         if twice := [name for name, n in Counter(x.name for x in self.layers).items() if n > 1]:
             raise ValueError(f"Two layers are named {twice[0]!r}. Give each a name of its own.")
-        self.in_turn = sorted((call for call in self.calls if call.args), key=lambda x: x.serial)
+        calls = sorted((call for call in self.calls if call.args), key=lambda call: call.serial)
+        self.in_turn = [(self.calls[call], call, is_plain(call)) for call in calls]
+        self.starts: list[Symbol] = nests.flatten(self.inputs)
 
-    def run(self, inputs: Any, training: bool | None) -> Any:
-        values = {s.key: x for s, x in zip(nests.flatten(self.inputs), nests.flatten(inputs))}
+    def run(self, inputs: list[Tensor], training: bool | None) -> Any:
+        values = {(start.call, start.index): x for start, x in zip(self.starts, inputs)}
 
-        def fill(nest: Any) -> Any:
-            return nests.apply(lambda x: values[x.key] if isinstance(x, Symbol) else x, nest)
+        def value_of(x: Any) -> Any:
+            return values[x.call, x.index] if isinstance(x, Symbol) else x
 
-        for call in self.in_turn:
-            layer = self.calls[call]
-            results = nests.flatten(
-                layer(
-                    *fill(call.args),
-                    **({"training": training} if is_plain(call) else fill(call.named)),
-                )
-            )
+        for layer, call, takes_one in self.in_turn:
+            if takes_one:
+                outputs = layer(value_of(call.args[0]), training=training)
+            else:
+                args, named = nests.apply(value_of, (call.args, call.named))
+                outputs = layer(*args, **named)
+            results = [outputs] if isinstance(outputs, Tensor) else nests.flatten(outputs)
             if len(results) != len(call.shapes):
                 raise ValueError(
                     f"Layer {layer.name!r} now gives {len(results)} outputs, but was wired "
                     f"with {len(call.shapes)}. Build the model again."
                 )
-            values |= {(call, i): y for i, y in enumerate(results)}
-        return fill(self.outputs)
+            for i, y in enumerate(results):
+                values[call, i] = y
+        return nests.apply(value_of, self.outputs)
 
     def _calls_behind_outputs(self) -> dict[Call, Layer]:
         """The calls after the inputs, in the order in which a walk from the outputs meets them."""
@@ -95,6 +97,8 @@ def conform(x: Tensor, declared: Symbol) -> Tensor:
     """Check an input's shape. As in Keras, a last axis of length 1 may be missing or extra, and
     integers become floats unless the Input has an integer dtype."""
     x = as_input(x, casts_integers=not declared.is_integer)
+    if x.shape[1:] == declared.shape[1:] and x.shape:
+        return x
     if x.ndim == declared.ndim - 1 and declared.shape[-1] == 1:
         x = x.reshape(*x.shape, 1)
     elif x.ndim == declared.ndim + 1 and x.shape[-1] == 1:

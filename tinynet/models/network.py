@@ -7,6 +7,7 @@ from typing import Any
 
 from tinynet import nests
 from tinynet.arguments import refuse_unsupported
+from tinynet.autodiff import Tensor
 from tinynet.backend import setting
 from tinynet.layers.arithmetic import Arithmetic
 from tinynet.layers.layer import Layer, saving, shapes_of, unique_name
@@ -74,11 +75,13 @@ class Network(Layer):
             raise NotImplementedError(
                 f"{type(self).__name__} needs inputs and outputs, or a call(inputs) method."
             )
-        given = in_order("The input", inputs, self.input_names)
-        if missing := [name for name, x in zip(self.input_names, given) if x is None]:
-            raise ValueError(f"Its input {missing[0]!r} is missing.")
+        given = [inputs]
+        if not (isinstance(inputs, Tensor) and len(self.graph.starts) == 1):
+            given = in_order("The input", inputs, self.input_names)
+            if missing := [name for name, x in zip(self.input_names, given) if x is None]:
+                raise ValueError(f"Its input {missing[0]!r} is missing.")
         if self.checks_shapes:
-            given = list(map(conform, given, self.inputs))
+            given = list(map(conform, given, self.graph.starts))
         return self.graph.run(given, training)
 
     def outputs_for(self, inputs: Any) -> Any:

@@ -54,8 +54,11 @@ class Loop:
 
     @skippable("optimizer")
     def learn(self, losses: Tensor) -> None:
-        weights = weights_to_train(self.model)
-        slopes = self.gradients(losses, weights)
+        slopes, weights = self.gradients(losses)
+        # A look would split a compiled step, or make a GPU wait. Most updates need none.
+        is_free = backend.xp is np and not mode.trace
+        if (is_free or not self.optimizer.obeys_halted) and (halted := self.halted.item()):
+            raise failures.failure(halted, self.title, losses, self.model)
         with backend.setting(halted=self.halted):
             self.optimizer.apply_gradients(zip(slopes, weights))
 
@@ -65,23 +68,26 @@ class Loop:
     ) -> Tensor:
         """Add the batch's scores to the totals, and give each row's loss."""
         checks.follow_outputs(self.model, outputs, self.batches.sources, self.objective)
-        relies_on(*self.model.weights)
-        penalties = [*added, *(w.penalty() for w in self.model.trainable_weights if w.regularizer)]
+        penalties = [*added, *self.penalties()]
         scores = self.objective.scores(nests.flatten(outputs), y, row_weights, penalties)
         tally(scores, self.totals, self.steps, self.halted)
         return scores[0]
 
-    def gradients(self, losses: Tensor, weights: list[Variable]) -> list[Tensor]:
+    @skippable()
+    def penalties(self) -> list[Tensor]:
+        relies_on(*self.model.weights)
+        return [w.penalty() for w in self.model.trainable_weights if w.regularizer]
+
+    @skippable()
+    def gradients(self, losses: Tensor) -> tuple[list[Tensor], list[Variable]]:
+        weights = weights_to_train(self.model)
+        relies_on(*self.model.weights)
         slopes, visited = checked_pass(losses.mean(), weights, None, record=False)
         if not losses.requires_grad:
             raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
         failures.refuse_forgotten_parameters(self.model, visited)
         halt_unless_finite(slopes, self.steps, self.halted)
-        # A look would split a compiled step, or make a GPU wait. Most updates need none.
-        is_free = backend.xp is np and not mode.trace
-        if (is_free or not self.optimizer.obeys_halted) and (halted := self.halted.item()):
-            raise failures.failure(halted, self.title, losses, self.model)
-        return slopes
+        return slopes, weights
 
     def added_losses(self) -> list[Tensor]:
         """Left on the model, they would keep this step's graph alive."""

@@ -94,5 +94,6 @@ def update(
 
 @routine
 def replace(arrays: Arrays, news: Arrays, halted: Array) -> None:
-    for array, new in zip(arrays, news):
-        array[...] = np.where(halted, array, new)
+    kept = [np.where(halted, array, new) for array, new in zip(arrays, news)]
+    for array, new in zip(arrays, kept):
+        array[...] = new

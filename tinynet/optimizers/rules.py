@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from tinynet.autodiff import Tensor, unrounded
+from tinynet.autodiff import Tensor, wrap
 from tinynet.backend import Array
-from tinynet.compiler.lazy import copy_of, tensor_of
+from tinynet.compiler.lazy import run_rule
 from tinynet.ops.update import RULES, Arrays, Rule, replace, update
 
 
@@ -22,18 +22,17 @@ def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
     arguments = ["w", "g", *optimizer.slots, "rate", *map(repr, constants)]
     if rule in RULES and rule.__code__.co_argcount == len(arguments):
         return rule, constants
-    try:
-        inspect.signature(rule).bind(*arguments)
-    except TypeError:
-        raise TypeError(
-            f"The formula of {whose} is called with ({', '.join(arguments)}), which it does not "
-            f"take. {whose}.slots must name each array of state, and rule() give each constant."
-        ) from None
+    if optimizer.weight_decay:  # which comes first, and changes the weights
+        refuse_other_arguments(whose, rule, arguments)
     wanted = f"The formula of {whose} must return the tuple ({', '.join(names)},)"
 
     @functools.wraps(rule)
     def checked(w: Array, *others: Any) -> Arrays:
-        results = rule(w, *others)
+        try:
+            results = rule(w, *others)
+        except TypeError:
+            refuse_other_arguments(whose, rule, arguments)
+            raise
         if not isinstance(results, tuple | list):
             given = "nothing" if results is None else "a bare array"
             raise TypeError(f"{wanted}, but returned {given}.")
@@ -49,15 +48,24 @@ def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
     return checked, constants
 
 
+def refuse_other_arguments(whose: str, rule: Rule, arguments: list[str]) -> None:
+    try:
+        inspect.signature(rule).bind(*arguments)
+    except TypeError:
+        raise TypeError(
+            f"The formula of {whose} is called with ({', '.join(arguments)}), which it does not "
+            f"take. {whose}.slots must name each array of state, and rule() give each constant."
+        ) from None
+
+
 def apply_rule(
     rule: Rule, groups: Sequence[tuple[Tensor, ...]], rate: Array, constants: Any, halted: Tensor
 ) -> None:
     if rule in RULES:
         update(rule, groups, rate, constants, halted)
         return
+    step_size = wrap(rate.copy())
     for w, g, *state in groups:
-        # Copies, since it may work in place, and one gradient's array may serve two weights.
-        news = rule(*map(copy_of, (w, g, *state, rate)), *constants)
-        replace((w, *state), tuple([unrounded(tensor_of(new)) for new in news]), halted)
+        replace((w, *state), run_rule(rule, (w, g, *state, step_size), constants), halted)
         for slot in state:
             slot.note_change()

@@ -17,7 +17,7 @@ PLAIN = Finish(False, False, NOTHING, NO_FLOOR)
 
 
 class Batches(NamedTuple):
-    count: int
+    matrices: int
     m: int
     n: int
     depth: int
