@@ -24,10 +24,25 @@ _watched: dict[int, weakref.ref[Watched]] = {}
 _verdicts: dict[int, bool] = {}
 
 
+@functools.cache
+def is_as_declared() -> bool:
+    """Whether no method of the classes, and no function of the modules, has been replaced."""
+    return all(
+        value is before.get(name) or not (callable(value) or hasattr(value, "__get__"))
+        for scope, before in _scopes
+        for name, value in vars(scope).items()
+    )
+
+
 def note_change(*_: object) -> None:
     global changes
     changes += 1
     _verdicts.clear()
+
+
+def note_new_code() -> None:
+    note_change()
+    is_as_declared.cache_clear()
 
 
 def forget(key: int, _: object) -> None:
@@ -38,7 +53,7 @@ def forget(key: int, _: object) -> None:
 
 class WatchedModule(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
-        note_change()
+        note_new_code()
         super().__setattr__(name, value)
 
 
@@ -48,8 +63,12 @@ class WatchedClass(ABCMeta):
     __instancecheck__, __subclasscheck__ = type.__instancecheck__, type.__subclasscheck__
 
     def __setattr__(cls, name: str, value: object) -> None:
-        note_change()
+        note_new_code()
         super().__setattr__(name, value)
+
+    def __delattr__(cls, name: str) -> None:
+        note_new_code()
+        super().__delattr__(name)
 
 
 class Watched(metaclass=WatchedClass):
@@ -79,6 +98,7 @@ def declare(modules: Iterable[ModuleType]) -> None:
         kinds += kind.__subclasses__()
         classes.add(kind)
         _scopes.append((kind, dict(vars(kind))))
+    note_new_code()
 
 
 def is_own(thing: object) -> bool:
@@ -93,7 +113,7 @@ def is_own(thing: object) -> bool:
         return False
     watch(thing)
     _verdicts[id(thing)] = True  # while its parts are asked, in case they hold it
-    verdict = _verdicts[id(thing)] = is_own(tuple(thing.parts())) and is_as_declared(changes)
+    verdict = _verdicts[id(thing)] = is_own(tuple(thing.parts())) and is_as_declared()
     return verdict
 
 
@@ -104,13 +124,3 @@ def is_function(thing: object) -> bool:
 def watch(thing: Watched) -> None:
     if id(thing) not in _watched:
         _watched[id(thing)] = weakref.ref(thing, functools.partial(forget, id(thing)))
-
-
-@functools.lru_cache(1)
-def is_as_declared(changes: int) -> bool:
-    """Whether no method of the classes, and no function of the modules, has been replaced."""
-    return all(
-        value is before.get(name) or not (callable(value) or hasattr(value, "__get__"))
-        for scope, before in _scopes
-        for name, value in vars(scope).items()
-    )

@@ -6,7 +6,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from tinynet.autodiff import (
 )
 from tinynet.backend import Array, mode, setting
 from tinynet.compiler import values
-from tinynet.compiler.entries import Call, Entry, Gradient, Input, Number, Spec, arguments
+from tinynet.compiler.entries import Call, Entry, Gradient, Input, Number, Spec, arguments, frozen
 from tinynet.compiler.loops import Loop
 from tinynet.compiler.rewrite import Instruction, Place, Slot, rewritten
 from tinynet.compiler.symbols import Symbol, Symbols, VaryingFloat, VaryingInt
@@ -261,11 +261,35 @@ def lowered(
     return [lowering.twins[slot]._data.value for slot in outputs], lowering.writes, instructions
 
 
-def describe(entry: Entry, spec_of: Callable[[int], Spec], target: Target) -> bool:
+class Description(NamedTuple):
+    specs: tuple[Spec, ...]  # of an op's results
+    writes: tuple[int, ...]  # places among its tensors
+    passes_cuts: bool
+
+
+def describe(
+    entry: Entry, spec_of: Callable[[int], Spec], target: Target, known: dict[Any, Any]
+) -> bool:
     """Fill in what a new entry uses, changes and gives. False if its op cannot run on symbols: then
     it runs on the real arrays, and raises any error that it has."""
-    call = entry.call
-    twins: dict[int, Tensor] = {}
+    call, places = entry.call, dict[int, int]()
+
+    def place_of(slot: int, kind: type) -> object:
+        return places.setdefault(slot, len(places)), kind, *spec_of(slot)[:3]
+
+    key = *call[:3], frozen(arguments(entry, place_of, lambda _, kind: kind), id)
+    if key not in known:
+        known[key] = tried(entry, spec_of, target)
+    if not (found := known[key]):
+        return False
+    entry.uses, entry.specs, entry.passes_cuts = tuple(places), found.specs, found.passes_cuts
+    entry.writes = tuple(entry.uses[i] for i in found.writes)
+    entry.is_cut = not call.recording and any(spec_of(slot).is_tracked for slot in places)
+    return True
+
+
+def tried(entry: Entry, spec_of: Callable[[int], Spec], target: Target) -> Description | None:
+    call, twins = entry.call, dict[int, Tensor]()
 
     def twin_at(slot: int, kind: type) -> Any:
         if slot not in twins:
@@ -276,26 +300,26 @@ def describe(entry: Entry, spec_of: Callable[[int], Spec], target: Target) -> bo
 
     try:
         args, named = arguments(entry, twin_at, varying_number)
-        before = {slot: twin._data.value for slot, twin in twins.items()}
+        before = [(twin._data, twin._data.value) for twin in twins.values()]
         # Only the readable op shows what is changed in place.
         may_write = any(
             isinstance(x, Tensor) for x in nests.flatten((args[call.op.arity :], named))
         )
-        with Lowering(target, not may_write).running(), np.errstate(all="ignore"):  # noqa: SIM117
-            with setting(recording=call.recording, precision=call.precision):
-                result = Op.__call__(call.op, *args, **named)  # a subclass's Python has run
+        with (
+            Lowering(target, not may_write).running(),
+            np.errstate(all="ignore"),
+            setting(recording=call.recording, precision=call.precision),
+        ):
+            result = Op.__call__(call.op, *args, **named)  # any subclass's Python has run
     except Exception:
-        return False
-    results = [result] if call.op.arity else result or []
+        return None
+    results: Any = [result] if call.op.arity else result or []
     if any(y is twin for y in results for twin in twins.values()):
-        return False
+        return None
     if any(isinstance(x, Tensor) for y in results for x in vars(y).values()):  # such as its logits
-        return False
-    entry.uses = tuple(twins)
-    entry.writes = tuple(
-        slot for slot, twin in twins.items() if twin._data.value is not before[slot]
+        return None
+    return Description(
+        tuple(Spec(y.shape, y.dtype, y.requires_grad) for y in results),
+        tuple(i for i, (symbol, value) in enumerate(before) if symbol.value is not value),
+        any(y.cuts_behind for y in results),
     )
-    entry.specs = tuple(Spec(y.shape, y.dtype, y.requires_grad) for y in results)
-    entry.passes_cuts = any(y.cuts_behind for y in results)
-    entry.is_cut = not call.recording and any(twin.requires_grad for twin in twins.values())
-    return True

@@ -91,6 +91,9 @@ class Runner(NamedTuple):
     segment: Segment
     piece: Piece
 
+    def __deepcopy__(self, memo: object) -> Runner:
+        return self  # as the rules in any other node are
+
     def forward(self, *call: object) -> None:
         """The segment has seen to that."""
 

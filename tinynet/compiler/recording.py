@@ -143,7 +143,7 @@ class Trace:
         specs = {slot: Spec(x.shape, x.dtype, x.requires_grad) for slot, x in tensors.items()}
         entry = Entry(segment.at, call, (), len(segment.inputs), len(segment.numbers))
         spec_of = lambda slot: specs.get(slot) or segment.specs[slot]  # noqa: E731
-        if not lowering.describe(entry, spec_of, self.function.target):
+        if not lowering.describe(entry, spec_of, self.function.target, self.function.root.made):
             return BY_ITSELF if op.is_primitive else IN_PARTS
         if any(slot in segment.placeholders for slot in entry.writes):
             return None  # only an input can be changed in place

@@ -18,6 +18,7 @@ write      an input's buffer after a change
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -78,11 +79,13 @@ def cast(x: Value, dtype: np.dtype) -> Value:
 # ---- Views
 
 
+@functools.lru_cache(1024)
 def pitches(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def composed(rows: Sequence[Row], index: Sequence[Row]) -> tuple[Row, ...]:
+@functools.lru_cache(4096)
+def composed(rows: tuple[Row, ...], index: tuple[Row, ...]) -> tuple[Row, ...]:
     """`rows`, in terms of the axes that `index` is in terms of."""
     return tuple(
         (
@@ -93,6 +96,7 @@ def composed(rows: Sequence[Row], index: Sequence[Row]) -> tuple[Row, ...]:
     )
 
 
+@functools.lru_cache(1024)
 def whole(shape: Shape) -> tuple[Row, ...]:
     return tuple((0, ((axis, 1),) if n > 1 else ()) for axis, n in enumerate(shape))
 
@@ -106,6 +110,7 @@ def laid_out(layout: Layout, index: Sequence[Row], rank: int) -> Layout:
     return Layout(offset, tuple(strides))
 
 
+@functools.lru_cache(1024)
 def contiguous(shape: Shape) -> Layout:
     return Layout(0, tuple(pitch * (n > 1) for n, pitch in zip(shape, pitches(shape))))
 
@@ -113,6 +118,7 @@ def contiguous(shape: Shape) -> Layout:
 def view(x: Value, shape: Shape, rows: Sequence[Row]) -> Value:
     if x.kind == "constant":
         return constant(x.detail, x.dtype, shape)
+    rows = tuple(rows)
     if x.kind == "view":
         x, rows = x.inputs[0], composed(x.detail, rows)
     if (rows := composed(rows, whole(shape))) == whole(x.shape) and shape == x.shape:

@@ -161,5 +161,7 @@ def is_one_example(x: Any, training: bool | None = None, **others: Any) -> bool:
 
 def call_on_one(model: Network, x: np.ndarray, training: bool | None) -> Any:
     if (key := ("one", backend.name, mode.kernels)) not in model.kept:
-        model.kept[key] = jit(Layer.__call__) if wants_kernels(model, 1) else Layer.__call__
+        # A sequence that grows by one at each call would be compiled each time.
+        is_worth_it = wants_kernels(model, 1) and None not in model.inputs[0].shape[1:]
+        model.kept[key] = jit(Layer.__call__) if is_worth_it else Layer.__call__
     return model.kept[key](model, x, training=training)
