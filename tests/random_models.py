@@ -73,7 +73,7 @@ def convolution(r, shape, suffix=""):
 
 
 def conv_block(r, shape):
-    """What the fusion pass joins. Wide 3x3 convolutions go to Winograd, narrow ones to planes."""
+    """What the compiler joins. Wide 3x3 convolutions go to Winograd, narrow ones to planes."""
     settings = {"filters": r.choice([1, 2, 7, 48, 64, 75]), "kernel_size": 3, **weighted(r)}
     settings["padding"] = "same" if min(shape[:-1]) < 4 else r.choice(["valid", "same"])
     pool = [(f"MaxPooling{len(shape) - 1}D", {"pool_size": 2})] * (min(shape[:-1]) > 1)

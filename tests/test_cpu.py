@@ -45,7 +45,7 @@ def test_kernels_cached_by_different_programs_stay_apart(tmp_path):
     code = """
 import sys, numpy as np, tinynet as tn
 for name in sys.argv[1:]:
-    print(getattr(tn.ops, name)(np.full(2000, -1, "float32")).numpy()[0])
+    print(getattr(tn.ops, name)(np.arange(2000, dtype="f").reshape(1, -1, 1), 2)[0, 0, 0].item())
 """
 
     def values(*names):
@@ -53,10 +53,13 @@ for name in sys.argv[1:]:
             "-c", code, *names, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba"
         ).stdout
 
-    assert values("relu6") + values("softsign") == values("relu6", "softsign") == "0.0\n-0.5\n"
+    apart = values("max_pool") + values("average_pool")
+    assert len(list(tmp_path.rglob("*.nbc"))) >= 2
+    assert apart == values("max_pool", "average_pool") == "1.0\n0.5\n"
 
 
-RELU = "import numpy as np, tinynet as tn; print(tn.ops.relu(np.ones(4096, 'float32')).sum())"
+KERNEL = "tn.ops.max_pool(np.ones((1, 8192, 1), 'float32'), 2)"
+POOL = f"import numpy as np, tinynet as tn; print({KERNEL}.sum())"
 
 
 def flipped(content):
@@ -67,7 +70,7 @@ def flipped(content):
 def test_a_damaged_or_unwritable_cache_costs_only_a_compilation(tmp_path):
     def compiles(prelude=""):
         done = python(
-            "-B", "-c", prelude + RELU, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba"
+            "-B", "-c", prelude + POOL, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba"
         )
         assert done.stdout == "Tensor(4096.)\n"
         return "compiling" in done.stderr
@@ -103,10 +106,10 @@ def press(frame, event, arg):
 
 sys.setprofile(press)
 try:
-    tn.ops.relu(np.ones(4096, "float32"))
+    {KERNEL}
 except KeyboardInterrupt:
     print("stopped")
-{RELU}
+{POOL}
 """
     done = python("-c", script, NUMBA_CACHE_DIR=str(tmp_path), TINYNET_BACKEND="numba")
     assert done.stdout == "stopped\nTensor(4096.)\n"
@@ -114,7 +117,7 @@ except KeyboardInterrupt:
 
 def test_a_users_jitclass_compiles_and_is_not_announced():
     script = f"""
-{RELU}
+{POOL}
 import numba, sys
 print("mine", file=sys.stderr)
 
@@ -154,7 +157,7 @@ def test_tables_for_many_sizes_stay_within_the_limit(monkeypatch):
     monkeypatch.setattr(caches, "shared", caches.Cache(1 << 20))
     stack = [tn.layers.Conv2D(8, 3), tn.layers.MaxPooling2D(), tn.layers.AveragePooling2D()]
     model = tn.Sequential([tn.Input((None, None, 3)), *stack])
-    with tn.use_backend("numba"), proving_kernels("conv_block", "window_mean"):
+    with tn.use_backend("numba"), proving_kernels("biased_conv", "window_max", "window_mean"):
         model(np.ones((2, 50, 50, 3)))  # compiles
         tracemalloc.start()
         for i in range(40):
@@ -213,10 +216,10 @@ def test_with_nowhere_to_cache_it_compiles_and_says_so(tmp_path):
     blocked = package / "kernels" / "cpu" / "__pycache__"
     blocked.touch()  # a file in the folder's place stops even root
     done = python(
-        *("-c", "import numpy as np, tinynet as tn; print(tn.ops.relu(np.ones(5000, 'f')).sum())"),
+        *("-c", POOL),
         cwd=tmp_path,
         TINYNET_BACKEND="numba",
         **dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked)),
     )
-    assert done.stdout == "Tensor(5000.)\n"
+    assert done.stdout == "Tensor(4096.)\n"
     assert done.stderr.count("compiling") == 1

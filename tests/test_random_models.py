@@ -1,5 +1,6 @@
-"""On random models, kernels match the readable ops, which match finite differences."""
+"""On random models, kernels and loops match the readable ops, which match finite differences."""
 
+import contextlib
 import copy
 import math
 import random
@@ -20,12 +21,23 @@ from tinynet.kernels import cpu
 norm = np.linalg.norm
 
 
-def outcome(case, arrays, backend="numpy", dtype="float32", slopes=True):
+def outcome(case, arrays, backend="numpy", dtype="float32", slopes=True, is_compiled=False):
     """The output, then the gradient for each array of a fixed random mixture of its values."""
-    with tn.use_backend(backend), setting(stepping=True), np.errstate(all="ignore"):
+
+    def run():
         y, inputs = case([np.array(x, dtype) for x in arrays])
-        found = tn.gradients(y, inputs, mixture(y.shape)) if slopes else []
-    return [np.array(x, "float64") for x in (y, *found)]
+        y = y * 1  # so that even an empty stack has a program
+        return y, *(tn.gradients(y, inputs, mixture(y.shape)) if slopes else ())
+
+    with tn.use_backend(backend), setting(stepping=True), np.errstate(all="ignore"):
+        with proving_compiled() if is_compiled else contextlib.nullcontext():
+            found = (tn.jit(run) if is_compiled else run)()
+        return [np.array(x.numpy(), "float64") for x in found]
+
+
+def fast_outcomes(case, arrays, **options):
+    """With kernels op by op, and compiled."""
+    return [outcome(case, arrays, "numba", is_compiled=each, **options) for each in (False, True)]
 
 
 def mixture(shape):
@@ -62,9 +74,10 @@ def check_kernels(case):
     That part is measured, without kernels: it is how far the readable ops stray in float32 when
     their inputs move by a few units in the last place.
     """
-    exact, found = outcome(case, case.arrays, dtype="float64"), outcome(case, case.arrays, "numba")
-    assert [x.shape for x in found] == [x.shape for x in exact]
-    errors, sizes = distances(found, exact), np.array([norm(x) for x in exact])
+    exact, both = outcome(case, case.arrays, dtype="float64"), fast_outcomes(case, case.arrays)
+    assert all([x.shape for x in found] == [x.shape for x in exact] for found in both)
+    errors = np.array([distances(found, exact) for found in both])
+    sizes = np.array([norm(x) for x in exact])
     rng, noise = np.random.default_rng(0), np.zeros(len(exact))
     for _ in range(30):
         if (errors <= 1e-5 * sizes + 4 * noise).all():
@@ -105,7 +118,7 @@ def check_nan(case, r):
     arrays = [x.copy() for x in case.arrays]
     arrays[0].flat[r.randrange(arrays[0].size)] = np.nan
     if np.isnan(outcome(case, arrays, slopes=False)[0]).any():
-        assert np.isnan(outcome(case, arrays, "numba", slopes=False)[0]).any()
+        assert all(np.isnan(y).any() for (y,) in fast_outcomes(case, arrays, slopes=False))
 
 
 def check_all(case, r):
@@ -203,7 +216,7 @@ def test_the_stacks_reach_each_path(monkeypatch):
         monkeypatch.setattr(module, name, spy)
 
     def run(r):
-        outcome(case := Stack(r), case.arrays, "numba")
+        fast_outcomes(case := Stack(r), case.arrays)
 
     reached = set()
     spy_on(conv_forward, "plan_tiling", lambda plan: plan.tiles and "Winograd")
