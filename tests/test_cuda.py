@@ -1,5 +1,6 @@
 """What can be checked of the CUDA backend with no GPU, and what is particular to having one."""
 
+import re
 import sys
 from collections import Counter
 from operator import matmul
@@ -16,6 +17,8 @@ from host_gpu import assert_compiles, built, needs_gpp, noting_launches
 
 import tinynet as tn
 from tinynet.backend import BackendError, setting
+from tinynet.compiler import cuda as target
+from tinynet.compiler import function
 from tinynet.kernels import cuda
 from tinynet.kernels.cuda.tape import Graph
 from tinynet.ops import stepping
@@ -234,6 +237,37 @@ def test_a_batched_product_of_views_compiles_for_the_tensor_cores(case, launches
     products = [(code, *options) for name, code, options in launches if name == "multiply"]
     assert len(products) == 3
     assert_compiles(*products[0])
+
+
+def as_the_kernel_reads(side, buffer, batch, lines, steps):
+    """Each operand's C expression is nearly Python."""
+    y, line, step = np.indices((batch, lines, steps))
+    text = re.sub(r"int|(?<=\d)u", "", side.offset).replace("/", "//").replace("blockIdx.", "")
+    places = eval(text, {"y": y, "line": line, "step": step})
+    runs = (places if side.along_steps else places.swapaxes(1, 2)).reshape(batch, -1, side.pack)
+    assert (runs == runs[..., :1] // side.pack * side.pack + np.arange(side.pack)).all()
+    assert places.min() >= 0
+    return buffer._values.ravel()[places]
+
+
+@pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)
+def test_a_batched_product_finds_its_operands_in_aligned_runs(case, rng, monkeypatch):
+    def multiply(job, rows, arguments):
+        a = as_the_kernel_reads(job.a, arguments[0], job.batch, job.m, job.depth)
+        b = as_the_kernel_reads(job.b, arguments[1], job.batch, job.n, job.depth)
+        jobs.append(job)
+        return cupy_double.ndarray(a @ b.swapaxes(1, 2))
+
+    jobs, arrays = [], [x.astype("float32") for x in case.arrays(rng)]
+    monkeypatch.setattr(function, "trees", {})
+    monkeypatch.setattr(double_target, "product", target.product)
+    monkeypatch.setattr(target, "multiply", multiply)
+    with tn.use_backend("numpy"):
+        expected = value_and_slopes(case, [x.astype(float) for x in arrays])
+    with tn.use_backend("double"):
+        for actual, wanted in zip(tn.jit(value_and_slopes)(case, arrays), expected):
+            assert_agree(actual.numpy(), wanted.numpy())
+    assert len(jobs) == 3
 
 
 @pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)
