@@ -133,7 +133,7 @@ def test_a_gradient_that_is_not_finite_stops_before_the_update(culprit, backend,
         model.fit(x, y, 10, shuffle=False, verbose=0)
     clean.fit(x[:200], y[:200], 10, shuffle=False, verbose=0)
     assert_same_bits(model.get_weights(), clean.get_weights())
-    assert model.optimizer.iterations == 20
+    assert (model.optimizer.iterations, model.layers[1].keys.count) == (20, 21)
 
 
 def test_a_users_own_update_never_sees_such_a_gradient(backend):

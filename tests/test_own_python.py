@@ -215,6 +215,21 @@ def test_a_callback_that_compiles_again(backend, x):
     assert_same_bits(model.get_weights(), in_two_parts.get_weights())
 
 
+def test_a_callback_that_takes_a_layer_out_of_a_list(backend, x):
+    model = Own(lambda self, x: self.dense(x))
+    model.spare = [layers.Dense(1, kernel_initializer="ones", kernel_regularizer="l2")]
+    model.spare[0](x)
+    model.compile(tn.optimizers.SGD(0.0), "mse")
+    dropped, y = [], x[:, 0].copy()
+    drop = tn.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, _: epoch == 2 and dropped.append(model.spare.pop())
+    )
+    with proving_compiled():
+        history = model.fit(x, y, 32, 4, 0, [drop], validation_data=(x, y)).history
+    for losses in history.values():
+        assert losses[2] - losses[3] == pytest.approx(8 * 0.01, abs=1e-5)
+
+
 def test_a_weight_stays_put_from_the_step_at_which_it_is_frozen(backend, x):
     def freeze(batch, logs):
         if batch == 5:

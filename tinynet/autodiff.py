@@ -200,7 +200,8 @@ class Tensor(numpy_calls.ActsAsArray, cuts.Notes):
     __truediv__, __rtruediv__, __itruediv__ = operators("divide")
     __pow__, __rpow__, __ipow__ = operators("power")
     __matmul__, __rmatmul__, __imatmul__ = operators("matmul")
-    __lt__, __le__, __gt__, __ge__ = map(mask, (np.less, np.less_equal, np.greater, np.greater_equal))
+    __lt__, __le__ = mask(np.less), mask(np.less_equal)
+    __gt__, __ge__ = mask(np.greater), mask(np.greater_equal)
     __eq__, __ne__ = mask(np.equal), mask(np.not_equal)  # type: ignore[assignment]
     __hash__ = object.__hash__
 

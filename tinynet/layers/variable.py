@@ -29,7 +29,9 @@ def enclosed_by(added_losses: list[Tensor] | None, training: bool | None = None)
 class Variable(Tensor, own.Watched):
     """A layer trains and saves those that it makes with `add_weight` or holds in its attributes."""
 
-    unwatched = frozenset("_data _grad grad data version cuts_ahead exit was_constant".split())
+    unwatched = frozenset(
+        ["_data", "_grad", "grad", "data", "version", "cuts_ahead", "exit", "was_constant"]
+    )
 
     def __init__(
         self,

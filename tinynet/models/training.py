@@ -16,6 +16,7 @@ from tinynet.layers.layer import FLOAT32, Layer
 from tinynet.layers.variable import Variable
 from tinynet.models import checks, failures
 from tinynet.models.batches import Batches
+from tinynet.models.network import Network
 from tinynet.models.objective import Objective
 from tinynet.models.progress import Progress
 from tinynet.ops.stepping import halt_unless_finite, tally
@@ -42,7 +43,7 @@ class Loop:
         self.steps = wrap(backend.xp.zeros((), np.int64))
         self.halted = wrap(backend.xp.zeros((), np.int64))  # see `failures.failure`
         self.compiled = jit(Loop.step)
-        self.trained: list[object] = []  # what `compiled` was recorded with
+        self.in_use: list[object] = []  # what `compiled` was recorded with
 
     @skippable("model", "batches", "objective", "optimizer")
     def step(self, size: int) -> None:
@@ -131,26 +132,34 @@ class Loop:
                 raise ValueError("A callback compiled other metrics. Do that between calls of fit.")
             data = self.batches.sources
             checks.check_targets(self.model, self.model.outputs_for(data.x), data, self.objective)
+        in_use: list[object] = [*(weights := self.model.trainable_weights)]
         if self.training:
-            self.optimizer, weights = self.model.optimizer, weights_to_train(self.model)
-            self.optimizer.build(weights)
-            trained = [self.optimizer, *(x for w in weights for x in (w, *self.optimizer.state[w]))]
-            if [*map(id, trained)] != [*map(id, self.trained)]:
-                self.trained = trained
-                self.compiled.forget()
+            self.optimizer = self.model.optimizer
+            self.optimizer.build(weights_to_train(self.model))
+            in_use += [self.optimizer, *(slot for w in weights for slot in self.optimizer.state[w])]
+        if [*map(id, in_use)] != [*map(id, self.in_use)]:  # as when a user's list of layers changes
+            self.in_use = in_use
+            self.compiled.forget()
 
     def means(self, rows: int, draws_before: dict[KeyStream, int]) -> Logs:
-        if self.training and (halted := self.halted.item()):
-            self.optimizer.iterations -= self.steps.item() - abs(halted) + 1  # they changed nothing
-            losses = self.losses_at(-halted, draws_before) if halted < 0 else None
-            with np.errstate(all="ignore"):
-                raise failures.failure(halted, self.title, losses, self.model)
+        if self.training and self.halted:
+            raise self.late_failure(draws_before)
         return self.objective.logs((self.totals.numpy() / rows).tolist())
 
-    def losses_at(self, step: int, draws_before: dict[KeyStream, int]) -> Tensor:
-        """A compiled step shows a failure only later, so go back to that batch and its draws."""
+    def late_failure(self, draws_before: dict[KeyStream, int]) -> FloatingPointError:
+        """Compiled steps run on past a failure, updating nothing. Take back what they counted."""
+        halted, steps = self.halted.item(), self.steps.item()
+        self.optimizer.iterations -= steps - abs(halted) + 1
+        draws = {stream: (stream.count - count) // steps for stream, count in draws_before.items()}
         for stream, count in draws_before.items():
-            stream.count = count + (stream.count - count) // self.steps.item() * (step - 1)
+            stream.count = count + draws[stream] * (abs(halted) - 1)
+        losses = self.losses_at(-halted) if halted < 0 else None
+        for stream, count in draws.items():
+            stream.count += count
+        with np.errstate(all="ignore"):
+            return failures.failure(halted, self.title, losses, self.model)
+
+    def losses_at(self, step: int) -> Tensor:
         self.batches.restart(start=(step - 1) * self.batches.batch_size)
         with (
             leaving_no_trace(),
@@ -172,7 +181,7 @@ def wants_kernels(model: Layer, rows: int) -> bool:
 
 
 @contextmanager
-def stepping(model: Any, rows: int, batch_size: int, training: bool) -> Iterator[None]:
+def stepping(model: Network, rows: int, batch_size: int, training: bool) -> Iterator[None]:
     """The conditions under which steps run."""
     kernels = wants_kernels(model, rows)
     if mode.trace:  # the steps have a trace of their own

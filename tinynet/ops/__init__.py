@@ -1,24 +1,5 @@
 """The mathematics, in plain array code. Names follow `keras.ops`."""
 
-from tinynet.ops.core import (
-    add,
-    broadcast_to,
-    cast,
-    divide,
-    log,
-    matmul,
-    max,
-    mean,
-    min,
-    multiply,
-    negative,
-    power,
-    reshape,
-    subtract,
-    sum,
-    swapaxes,
-    transpose,
-)
 from tinynet.ops.activation import linear, log_softmax, relu, sigmoid, softmax, tanh
 from tinynet.ops.arrays import (
     argmax,
@@ -41,6 +22,27 @@ from tinynet.ops.arrays import (
 from tinynet.ops.averaging import average_pool
 from tinynet.ops.conv import biased_conv, conv, conv_block
 from tinynet.ops.conv_transpose import conv_transpose
+from tinynet.ops.core import (
+    absolute,
+    add,
+    broadcast_to,
+    cast,
+    divide,
+    log,
+    matmul,
+    max,
+    mean,
+    min,
+    multiply,
+    negative,
+    power,
+    reshape,
+    subtract,
+    sum,
+    swapaxes,
+    transpose,
+)
+from tinynet.ops.core import absolute as abs
 from tinynet.ops.dense import affine, dense_block
 from tinynet.ops.dropout import dropout
 from tinynet.ops.elementwise import (
@@ -54,8 +56,6 @@ from tinynet.ops.elementwise import (
     square,
     where,
 )
-from tinynet.ops.core import absolute
-from tinynet.ops.core import absolute as abs
 from tinynet.ops.loss import softmax_crossentropy
 from tinynet.ops.maths import (
     arange,

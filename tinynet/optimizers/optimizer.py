@@ -37,7 +37,9 @@ class Rate(float):
 
 class Optimizer(Configurable):
     slots: tuple[str, ...] = ()  # the names of the arrays of state that each weight has
-    unwatched = frozenset("iterations learning_rate state first_settings _compiled _halted".split())
+    unwatched = frozenset(
+        ["iterations", "learning_rate", "state", "first_settings", "_compiled", "_halted"]
+    )
 
     def __init__(
         self,
