@@ -54,6 +54,7 @@ class Mode(threading.local):
     trace: Trace | None = None
     symbols: Any = None  # while compiling, the array module whose arrays have no values
     tape: Any = None  # takes the kernels' launches, in place of the hardware
+    rerunning = False  # compiled ops, for their gradients
     eager = False  # `tn.jit` does nothing
     log: list[Any] | None = None  # gets each compiled program that runs, with the user's line
     precision: np.dtype | None = None  # inside a model, the type of its floats

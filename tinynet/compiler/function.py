@@ -30,7 +30,7 @@ MOST_PROGRAMS = 32  # that a function runs, before it runs plainly
 MOST_BYTES = (
     512 << 20
 )  # in the buffers of a function's programs, other than the one that is running
-MOST_ENTRIES = 100_000  # under all programs, before new functions start a new tree
+MOST_IN_A_TREE = 128 << 20  # bytes, roughly; after that, new functions start a new one
 
 
 class Tree:
@@ -54,10 +54,10 @@ class Jitted(Generic[P, T]):
     def __init__(self, function: Callable[P, T]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.tree: Tree | None = None
         self.forget()
 
     def forget(self) -> None:
+        self.tree: Tree | None = None
         self.is_plain = False
         self.latest: Binding | None = None
         self.programs: set[Program] = set()
@@ -92,10 +92,10 @@ class Jitted(Generic[P, T]):
             if backend.name not in TARGETS:
                 return False
             tree = trees.get(backend.name)
-            if not tree or tree.kernels is not backend.kernels or tree.size > MOST_ENTRIES:
+            if not tree or tree.kernels is not backend.kernels or tree.size > MOST_IN_A_TREE:
                 tree = trees[backend.name] = Tree()
-            self.tree, self.root, self.target = tree, tree.root, tree.target
             self.forget()
+            self.tree, self.root, self.target = tree, tree.root, tree.target
         return not self.is_plain
 
     def __call__(self, *args: P.args, **named: P.kwargs) -> T:
@@ -130,7 +130,7 @@ class Jitted(Generic[P, T]):
             with uninterrupted():
                 held = segment.held if only is None else None
                 program = segment.at.made[key] = Program(segment.at, slots, held, self.target)
-            cast(Tree, self.tree).size += len(segment.inputs)
+            cast(Tree, self.tree).size += (1 << 20) + 4096 * len(segment.inputs)
         if program not in self.programs:
             self.programs.add(program)
             self.is_plain |= len(self.programs) > MOST_PROGRAMS

@@ -103,7 +103,9 @@ class Runner(NamedTuple):
             if mode.trace is segment.owner and not (mode.recording or segment.is_done):
                 return self.put_off(node, g)
             segment.owner.finish(segment)
-        with setting(trace=None if mode.recording else mode.trace):
+        # If the ops that are run again cannot wait either, a third run would only lead to a fourth.
+        is_plain = mode.recording or mode.rerunning
+        with setting(trace=None if is_plain else mode.trace, rerunning=True):
             return by_rerunning(node, g, mode.kernels)
 
     def put_off(self, node: Node, g: Tensor) -> Shares:

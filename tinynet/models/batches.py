@@ -8,6 +8,7 @@ import numpy as np
 from tinynet import backend, cuts, nests
 from tinynet.arguments import positive
 from tinynet.autodiff import is_tracked, wrap
+from tinynet.backend import Array
 from tinynet.compiler.shortcuts import skippable
 from tinynet.ops.stepping import converted, take_batch
 from tinynet.own import Watched
@@ -60,10 +61,9 @@ class Batches(Watched):
         self.count = -(-self.rows // self.batch_size)
         arrays = [source.values for source in sources]
         # Whether a compiled step can fetch its own rows.
-        self.resident = all(map(is_usual, arrays)) and backend.has_room_for(
-            sum(x.nbytes for x in arrays)
-        )
-        self._place = backend.to_backend if self.resident else np.asarray
+        size = sum(x.nbytes for x in arrays)
+        self.resident = all(map(is_usual, arrays)) and backend.has_room_for(size)
+        self._place = placed if self.resident else np.asarray
         self._arrays = [self._place(x) for x in arrays]
         self._divisors = [divisor_of(x) for x in sources]
         self._order = self._place(np.arange(self.rows))
@@ -110,4 +110,9 @@ def divisor_of(x: Scaled) -> float | None:
 
 
 def is_usual(x: np.ndarray) -> bool:
-    return x.flags.c_contiguous and x.dtype.isnative and x.dtype.char not in "eg"
+    is_packed = x.flags.c_contiguous or backend.xp is not np  # a GPU gets a copy anyway
+    return is_packed and x.dtype.isnative and x.dtype.char not in "eg"
+
+
+def placed(x: np.ndarray) -> Array:
+    return backend.to_backend(np.ascontiguousarray(x))
