@@ -12,7 +12,7 @@ def check(seed):
     assert not cause, f"{program}\n# To shrink it: python tests/random_programs.py {seed}"
 
 
-@pytest.mark.parametrize("seed", [*range(120), 596, 806])  # those two hold a weight's array
+@pytest.mark.parametrize("seed", [*range(120), 529, 596, 1008])  # the last found faults
 def test_random(seed, kernel_backend):
     check(seed)
 

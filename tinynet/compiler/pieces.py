@@ -13,6 +13,7 @@ from tinynet.autodiff import Node, Shares, Tensor, by_rerunning, wrap
 from tinynet.backend import mode, setting
 from tinynet.compiler.entries import Call, Entry, Gradient, Input, Number, Spec, arguments, by_slot
 from tinynet.compiler.segment import Placeholder, Segment, lock
+from tinynet.cuts import merged
 
 
 class Piece(NamedTuple):
@@ -117,11 +118,11 @@ class Runner(NamedTuple):
             specs = tuple(Spec(x.shape, x.dtype, depth=np.inf) for x in wanted)
             entry = segment.at.next[key] = Entry(segment.at, key, specs, len(segment.inputs))
             entry.uses = (key.root, key.seed, *stops)
-        segment.advance(entry)
-        return [
-            (x, segment.placeholder(slot, spec))
-            for slot, (x, spec) in enumerate(zip(wanted, entry.specs), entry.first)
-        ]
+        shares = segment.add_all(entry) or []
+        for x in (g, *node.inputs[len(stops) :]):  # the constants that it was made with
+            for share in shares if x.cuts_behind else ():
+                share.cuts_behind = merged(share.cuts_behind, x.cuts_behind)
+        return list(zip(wanted, shares))
 
     def rerun(self, inputs: Sequence[Tensor]) -> Tensor:
         """The piece's ops again, one by one."""

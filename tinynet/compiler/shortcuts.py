@@ -34,6 +34,7 @@ class Shortcut(NamedTuple):
     numbers: list[float]
     computes: list[tuple[int, Callable[[], float]]]
     changed: list[Tensor]
+    frozen: list[Tensor]  # the weights that it used as constants
     result: Frozen
     carried: dict[int, list[tuple[str, int]]]
     cut: set[int]  # the results that `mode.cut` kept out of the graph
@@ -46,7 +47,7 @@ class Shortcut(NamedTuple):
         return is_new and self.changes == own.changes and not segment.cuts
 
     def take(self, segment: Segment, given: list[Tensor]) -> Any:
-        _, segment.at, _, inputs, specs, slots, numbers, computes, changed, result, _, _ = self
+        _, segment.at, _, inputs, specs, slots, numbers, computes, changed, _, result, *_ = self
         if len(backend.traces) > 1:
             for x in inputs:
                 fetched(x)  # another thread's pending work may change it
@@ -59,6 +60,8 @@ class Shortcut(NamedTuple):
         segment.computes += computes
         for place, compute in computes:
             segment.numbers[place] = compute()
+        for x in self.frozen:
+            x.__dict__["was_constant"] = True
         note_changes(changed)
         if backend.lent:
             segment.is_urgent |= any(id(x._data) in backend.lent for x in inputs)
@@ -118,6 +121,8 @@ def argument_in(segment: Segment, given: list[Tensor], x: Any) -> Any:
     if not isinstance(x, Tensor):
         raise Unfit
     given.append(x)
+    if x.assignable:
+        x.was_constant = not x.requires_grad
     slot = segment.slot_of(x) if x.requires_grad else ~segment.slot_of(x)
     if x.logits is None and not hasattr(x, "sigmoid_logits"):
         return Tensor, slot
@@ -202,6 +207,7 @@ def noted(trace: Trace, block: Callable[[], T], given: list[Tensor]) -> tuple[T,
         segment.numbers[first_number:],
         segment.computes[first_compute:],
         [x for x, version in zip(segment.inputs, versions) if x.version != version],
+        [x for x in segment.inputs[first:] if x.was_constant],
         layout,
         {
             slot: [(name, segment.slot_of(x)) for name, x in carried_by(y)]
