@@ -126,7 +126,6 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32, sharer = warp / (P::DOWN * P::ACROSS);
     int warp_top = warp % P::DOWN * 8 * R, warp_left = warp / P::DOWN % P::ACROSS * 8 * C;
     int part = blockIdx.x % parts, tile = blockIdx.x / parts;
-    c += (part * P::BATCH + (P::BATCH > 1 ? blockIdx.y : 0)) * m * P::N;
     int top = tile / TILES_ACROSS * HEIGHT, left = tile % TILES_ACROSS * WIDTH;
     int span = ((depth + STEPS - 1) / STEPS + parts - 1) / parts * STEPS;
     int start = part * span, end = min(depth, start + span);
@@ -191,7 +190,8 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
         if (parts == 1)
             UNROLL for (int v = 0; v < V; v++)
                 total.at[v] = finish<P>(in, total.at[v] + bias.at[v], key, index + v);
-        store(c + index, total);
+        int matrix = P::BATCH > 1 ? part * P::BATCH + int(blockIdx.y) : part;
+        store(c + matrix * m * P::N + index, total);
     }
 }
 
