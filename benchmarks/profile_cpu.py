@@ -1,48 +1,64 @@
-"""Where a training step's time goes, launch by launch: python benchmarks/profile_cpu.py WORKLOAD"""
+"""Where a training step's time goes, launch by launch: python benchmarks/profile_cpu.py WORKLOAD
+
+It takes the workloads of `run.py`, and those of `own.py` that use `fit`.
+"""
 
 import sys
 import time
-from collections import defaultdict
 
 import numpy as np
+import student.workloads
+from student.in_tinynet import model_for
 from workloads import WORKLOADS
 
 import tinynet as tn
-from tinynet.kernels.cpu import replay
+from tinynet.compiler.cpu import Code
+from tinynet.compiler.lowering import KernelCall
+from tinynet.kernels.cpu.tape import Tape
 from tinynet.kernels.cpu.team import team
 
 
-def main(name: str) -> None:
+def train(name: str) -> None:
+    if name in student.workloads.WORKLOADS:
+        own = student.workloads.WORKLOADS[name]
+        model_for(own).fit(*own.data(), own.batch_size, epochs=2, verbose=2)
+        return
     workload = WORKLOADS[name](False)
     model = workload.model(tn)
     model.compile(workload.optimizer, workload.loss, metrics=workload.metrics)
-    names, seconds, run = {}, defaultdict(list), team.run
-
-    def noting_names(compiled, *args):
-        run(compiled, *args)
-        names.setdefault(int(team.board[0]), compiled.py_func.__qualname__.rsplit("_", 2)[0])
-
-    def one_launch_at_a_time(compiled, tasks, tape, slots, values):
-        for row in values:
-            at = 0
-            while at < len(tape):
-                launch = tape[at : at + 2 + tape[at + 1]]
-                began = time.perf_counter()
-                run(compiled, tasks, launch, slots, row[None])
-                seconds[id(tape), at, int(launch[0]), launch[2]].append(time.perf_counter() - began)
-                at += len(launch)
-
-    def either(compiled, *args):
-        (one_launch_at_a_time if compiled is replay.play else noting_names)(compiled, *args)
-
-    team.run = either
     model.fit(workload.x, workload.y, workload.batch_size, epochs=2, verbose=2)
-    usual = {
-        key: np.median(each[len(each) // 2 :]) for key, each in seconds.items() if len(each) > 2
-    }
-    for (_, _, code, tasks), median in usual.items():
-        print(f"{1e6 * median:9.1f} us  {names[code]} ({tasks} tasks)")
-    print(f"{1e6 * sum(usual.values()):9.1f} us in all" if usual else "The step was not replayed.")
+
+
+def main(name: str) -> None:
+    launches: dict[Tape, list[tuple[str, np.ndarray]]] = {}
+    add = Tape.add
+
+    def add_and_name(tape, code, arguments, arrays):
+        frame = sys._getframe()
+        while frame.f_back.f_code.co_name != "launch" or "self" not in frame.f_back.f_locals:
+            frame = frame.f_back
+        caller = frame.f_locals.get("self")
+        label = caller.name if isinstance(caller, KernelCall) else "products"
+        label = (
+            f"loop over {frame.f_back.f_locals['loop'].shape}" if type(caller) is Code else label
+        )
+        words = np.array([code, len(arguments), *arguments], np.int64)
+        launches.setdefault(tape, []).append((f"{label} ({arguments[0]} tasks)", words))
+        add(tape, code, arguments, arrays)
+
+    Tape.add = add_and_name
+    train(name)
+    tape = max(launches, key=lambda tape: (len(launches[tape]), tape.size))
+    numbers, seconds = tape.slots.tobytes(), np.zeros((50, len(launches[tape])))
+    for row in seconds:
+        for i, (_, words) in enumerate(launches[tape]):
+            began = time.perf_counter()
+            team.run(tape.most_tasks, words, tape.slots, numbers, 1)
+            row[i] = time.perf_counter() - began
+    usual = 1e6 * np.median(seconds, 0)
+    for (label, _), microseconds in zip(launches[tape], usual - usual.min()):
+        print(f"{microseconds:9.1f} us  {label}")
+    print(f"{(usual - usual.min()).sum():9.1f} us in all; the rest of a step is Python")
 
 
 if __name__ == "__main__":

@@ -76,8 +76,9 @@ class Watched(metaclass=WatchedClass):
     unwatched: ClassVar[frozenset[str]] = frozenset()
 
     def __setattr__(self, name: str, value: object) -> None:
-        if id(self) in _watched and name not in self.unwatched:
-            note_change()
+        if name not in self.unwatched and id(self) in _watched:  # noqa: SIM102
+            if not (isinstance(value, PLAIN) and vars(self).get(name, self) is value):
+                note_change()
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:

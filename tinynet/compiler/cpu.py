@@ -34,12 +34,15 @@ class Code:
         loop = function.loop
         cost = sum(COSTS.get(step.op, 1) for step in loop.steps) + 2 * len(loop.stores)
         registers = math.prod(loop.shape[:-1]) * -(-loop.shape[-1] // LANES)
-        is_serial = loop.stores[0].how == "scatter"
-        self.tasks = 1 if is_serial else task_count(registers * cost, function.items, 2)
+        self.work = registers * cost
+        self.items = 1 if loop.stores[0].how == "scatter" else function.items
 
     def __call__(self, arrays: Sequence[np.ndarray], starts: Sequence[int]) -> None:
         addresses = [x.ctypes.data + start * x.itemsize for x, start in zip(arrays, starts)]
-        mode.tape.add(self.address, [self.tasks, *addresses], tuple(arrays))
+        # To share out a small weight's update would take the weight from the core that uses it.
+        is_update = len(set(addresses)) < len(addresses)
+        tasks = task_count(self.work // 8 if is_update else self.work, self.items, 2)
+        mode.tape.add(self.address, [tasks, *addresses], tuple(arrays))
 
 
 def compiled(loops: Sequence[Loop]) -> dict[Loop, Code]:
