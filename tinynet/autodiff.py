@@ -142,7 +142,9 @@ class Tensor(numpy_calls.ActsAsArray, cuts.Notes):
     def note_change(self) -> None:
         """Call this before changing `data` in place."""
         trials.remember(self)
-        vars(self).update(version=self.version + 1, cuts_ahead=(), exit=None, was_constant=False)
+        self.version += 1
+        if self.cuts_ahead or self.exit or self.was_constant:
+            self.cuts_ahead, self.exit, self.was_constant = (), None, False
 
     def in_place(self, op: Op, other: Any) -> Tensor:
         """`+=` and its kin. They change a parameter in place, and make a new tensor of the rest."""
@@ -228,7 +230,9 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
             return wrap(backend.scalar(noted(value), like.dtype))
         dtype = mode.precision if isinstance(value, float) else None
         return wrap(backend.scalar(noted(value), dtype))
-    if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in nests.flatten(value)):
+    if isinstance(value, (list, tuple)) and any(
+        isinstance(x, Tensor) for x in nests.flatten(value)
+    ):
         return OPS["join"](*(x[None] for x in as_tensors(tuple(value))), axis=0)
     x = Tensor(value)
     x.assignable = False  # nobody else has this copy
@@ -265,9 +269,13 @@ def noted(value: Any) -> Any:
 
 def frozen_index(key: Any) -> tuple[Any, ...]:
     """An index whose arrays are tensors that nobody can change."""
-    parts = key if isinstance(key, tuple) else (key,)
-    parts = tuple(p.detach() if isinstance(p, Tensor) and p.assignable else p for p in parts)
-    return tuple(unrounded(p) if isinstance(p, list | np.ndarray) else p for p in parts)
+    parts = list(key) if isinstance(key, tuple) else [key]
+    for i, part in enumerate(parts):
+        if isinstance(part, (list, np.ndarray)):
+            parts[i] = unrounded(part)
+        elif isinstance(part, Tensor) and part.assignable:
+            parts[i] = part.detach()
+    return tuple(parts)
 
 
 @contextmanager

@@ -106,18 +106,24 @@ def frozen(value: Any, slot_of: Callable[[Any], int]) -> Frozen:
     kind = type(value)
     if kind in ATOMS:
         return value
+    if isinstance(value, (tuple, list)):
+        key = [kind]
+        for x in value:  # the usual parts, without a call
+            if type(x) in ATOMS:
+                key.append(x)
+            else:
+                key.append((Tensor, slot_of(x)) if isinstance(x, Tensor) else frozen(x, slot_of))
+        return tuple(key)
     if kind is bool or kind is float:
         return None, kind, value  # with its type, since 1.0 == 1 == True
-    if isinstance(value, (tuple, list)):
-        if ATOMS.issuperset(map(type, value)):
-            return kind, *value
-        return kind, *[frozen(x, slot_of) for x in value]
+    if kind is slice:
+        if type(value.start) in ATOMS and type(value.stop) in ATOMS and type(value.step) in ATOMS:
+            return slice, (tuple, value.start, value.stop, value.step)
+        return slice, frozen((value.start, value.stop, value.step), slot_of)
+    if kind is dict:
+        return dict, *[frozen(item, slot_of) for item in value.items()]
     if isinstance(value, Tensor):
         return Tensor, slot_of(value)
-    if kind is dict:
-        return dict, *[(tuple, frozen(k, slot_of), frozen(x, slot_of)) for k, x in value.items()]
-    if kind is slice:
-        return slice, frozen((value.start, value.stop, value.step), slot_of)
     if kind is np.ndarray and not value.ndim:
         return np.ndarray, slot_of(value)
     if isinstance(value, np.dtype) or own.is_function(value) or isinstance(value, own.PLAIN):
@@ -133,10 +139,12 @@ def thawed(key: Any, at: Callable[[int, type], Any]) -> Any:
         return at(key[1], kind)
     if kind is None:
         return key[2]
-    parts = [x if type(x) is not tuple else thawed(x, at) for x in key[1:]]
-    if kind is slice:
-        return slice(*parts[0])
-    return kind(parts) if kind in (tuple, list, dict) else kind(*parts)
+    parts = []
+    for x in key[1:]:
+        parts.append(thawed(x, at))
+    if kind is tuple or kind is list or kind is dict:
+        return kind(parts)
+    return slice(*parts[0]) if kind is slice else kind(*parts)
 
 
 def arguments(

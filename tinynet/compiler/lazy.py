@@ -41,8 +41,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, tensor: Tensor) -> None:
         self.held: Any = tensor
 
-    __class__ = property(lambda self: mode.xp.ndarray)  # type: ignore[assignment]
-
+    __class__ = property(lambda self: mode.xp.ndarray)
     shape = property(lambda self: self.held.shape)
 
     def real(self) -> Array:
@@ -53,12 +52,8 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
         target = named["out"][0] if named.keys() == {"out"} else None
         is_simple = method == "__call__" and ufunc.nout == 1 and not ufunc.signature
-        if not (
-            is_simple
-            and (
-                not named or (target is args[0] and isinstance(getattr(target, "held", 0), Tensor))
-            )
-        ):
+        is_in_place = target is args[0] and isinstance(tensor_of(target), Tensor)
+        if not is_simple or (named and not (is_in_place and type(target) is Lazy)):
             return on_arrays(getattr(ufunc, method), args, named)
         y = stepwise(*map(tensor_of, args), function=ufunc)
         if target is None:
@@ -83,11 +78,8 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def method(self, name: str, args: Any, named: dict[str, Any]) -> Any:
         is_known = named.keys() <= {"axis", "keepdims"} and len(args) <= 1
-        return (
-            Lazy(getattr(self.held, name)(*args, **named))
-            if is_known
-            else getattr(self.real(), name)(*args, **named)
-        )
+        result = getattr(self.held if is_known else self.real(), name)(*args, **named)
+        return Lazy(result) if isinstance(result, Tensor) else result
 
     # fmt: off
     def __getitem__(self, key: Any) -> Any: return self.real()[nests.apply(array_of, key)]
@@ -117,19 +109,15 @@ def on_arrays(function: Any, args: Any, named: Any) -> Any:
     return function(*args, **named)
 
 
-for op, word in {
-    add: "add",
-    subtract: "sub",
-    multiply: "mul",
-    divide: "truediv",
-    power: "pow",
-}.items():
+for op, word in zip(
+    (add, subtract, multiply, divide, power), ("add", "sub", "mul", "truediv", "pow")
+):
     for name in (f"__{word}__", f"__r{word}__"):
         setattr(Lazy, name, arithmetic(op, name, name[2] == "r"))
 
 
 def run_rule(rule: Callable[..., Any], tensors: Sequence[Tensor], constants: Any) -> list[Tensor]:
-    """It gets copies, since it may work in place, and one gradient's array may serve two weights."""
+    """It gets copies, since it may work in place, and one gradient may serve two weights."""
     if not mode.trace:
         return [*map(unrounded, rule(*[x.read().copy() for x in tensors], *constants))]
     arrays = [Lazy(x) for x in tensors]

@@ -61,7 +61,7 @@ def may_learn(entry: Entry) -> bool:
 def link(segment: Segment) -> None:
     """Give each tracked placeholder its node."""
     refs = segment.placeholders.items()
-    tensors: dict[int, Tensor] = {slot: y for slot, ref in refs if (y := ref()) is not None}
+    tensors: dict[int, Tensor] = {slot: kept for slot, ref in refs if (kept := ref()) is not None}
     held = segment.held if segment.is_done else tracked_among(segment.live())
     for piece in pieces_of(segment.at, held):
         if (y := tensors.get(root := piece.root)) is None:

@@ -21,6 +21,7 @@ from tinynet.ops.core import get_item, power
 
 MOST_SLOTS = 20_000  # in one segment
 SHALLOW = 6  # ops, which are quicker done twice than the segment is to cut
+ALL = slice(None)
 IN_PARTS, BY_ITSELF = "in parts", "by itself"  # in place of an entry, for an op that cannot wait
 
 
@@ -50,7 +51,7 @@ class Trace:
         if not op.is_builtin or self.function.is_plain or self.kernels is not backend.kernels:
             return self.at_once(BY_ITSELF, op, args, named)
         if op is get_item:
-            if takes_rows(*args) and not self.segment.is_pending(args[0]):
+            if not self.segment.is_pending(args[0]) and takes_rows(*args):
                 return self.at_once(BY_ITSELF, op, args, named)
             check_index(*args)
         with lock:
@@ -78,7 +79,7 @@ class Trace:
                     break
                 key.append(slot if x.requires_grad else ~slot)
                 if x.cuts_behind:
-                    behind = cuts.merged(behind, x.cuts_behind)
+                    behind = cuts.merged(behind, x.cuts_behind) if behind else x.cuts_behind
             else:
                 try:
                     if not has_no_settings:
@@ -130,7 +131,7 @@ class Trace:
         settings = (*args[op.arity :], *named.values())
         if op.arity and any(isinstance(x, Tensor) and x.requires_grad for x in settings):
             return BY_ITSELF if op.is_primitive else IN_PARTS
-        tensors = {slot: x for slot, x in zip(call.inputs, args) if isinstance(x, Tensor)}
+        tensors = {slot: x for slot, x in zip(call.inputs, args) if isinstance(slot, int)}
         if any(
             segment.is_pending(x) and x.requires_grad != segment.specs[slot].is_tracked
             for slot, x in tensors.items()
@@ -205,7 +206,7 @@ class Trace:
 def takes_rows(x: Tensor, key: tuple[Any, ...]) -> bool:
     """As in `data[i : i + 32]`, where each `i` would need a program of its own."""
     first = key[0] if key else None
-    is_part = isinstance(first, int | np.integer) or (type(first) is slice and first != slice(None))
+    is_part = first != ALL if type(first) is slice else isinstance(first, (int, np.integer))
     return is_part and not x.requires_grad
 
 

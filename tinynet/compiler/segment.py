@@ -107,9 +107,7 @@ class Segment:
         self.slots: dict[int, int] = {}  # by an input's id
         self.numbers: list[float] = []
         self.computes: list[tuple[int, Callable[[], float]]] = []  # for the numbers that vary
-        self.varying: dict[
-            int, tuple[int, Array]
-        ] = {}  # slots, by the ids of those numbers' arrays
+        self.varying: dict[int, tuple[int, Array]] = {}  # slots, by those numbers' arrays' ids
         self.is_urgent = False  # the user could change an input unseen, so the work cannot wait
         self.is_done = False
         self.held: tuple[int, ...] = ()  # the tracked slots that the user had when it was done
@@ -138,8 +136,11 @@ class Segment:
         return y
 
     def add_all(self, entry: Entry) -> list[Placeholder] | None:
+        if not entry.specs:
+            self.at = entry
+            return None
         self.advance(entry)
-        return [self.placeholder(*pair) for pair in enumerate(entry.specs, entry.first)] or None
+        return [self.placeholder(*pair) for pair in enumerate(entry.specs, entry.first)]
 
     def note_cuts(self, y: object, entry: Entry, behind: Cuts) -> None:
         if not isinstance(y, Tensor):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from tinynet import backend, cuts, own
@@ -129,13 +129,13 @@ def argument_in(segment: Segment, given: list[Tensor], x: Any) -> Any:
     return Tensor, slot, *[(name, argument_in(segment, given, y)) for name, y in carried_by(x)]
 
 
-def note_changes(tensors: list[Tensor]) -> None:
+def note_changes(tensors: Sequence[Tensor]) -> None:
     """As `note_change` does, but quickly for the usual weight, which has no notes to clear."""
     for x in tensors:
         if x.cuts_ahead or x.exit or x.was_constant:
             x.note_change()
         else:
-            x.__dict__["version"] += 1
+            x.__dict__["version"] = x.version + 1
 
 
 def carried_by(x: Tensor) -> list[tuple[str, Tensor]]:
