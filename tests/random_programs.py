@@ -613,7 +613,8 @@ def difference(found, expected, tolerance):
         if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
             return f"{label}: {kind} has lost a NaN or an infinity"
         x, y = x[finite].astype(float), y[finite].astype(float)
-        error, size = np.linalg.norm(x - y), max(np.linalg.norm(y), FLOOR * y.size**0.5)
+        # Not `np.linalg.norm`, whose BLAS threads would contend with the kernels'.
+        error, size = np.sum((x - y) ** 2) ** 0.5, max(np.sum(y**2), FLOOR**2 * y.size) ** 0.5
         if not error <= tolerance * size:
             return f"{label}: {kind} has a relative error of {error / size:.1e}"
     return None

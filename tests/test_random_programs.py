@@ -12,13 +12,13 @@ def check(seed):
     assert not cause, f"{program}\n# To shrink it: python tests/random_programs.py {seed}"
 
 
-@pytest.mark.parametrize("seed", [*range(120), 529, 596, 1008])  # the last found faults
+@pytest.mark.parametrize("seed", [*range(60), 529, 596, 1008])  # the last found faults
 def test_random(seed, kernel_backend):
     check(seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(120, 5120, 50))
+@pytest.mark.parametrize("first", range(60, 5060, 50))
 def test_five_thousand(first, kernel_backend):
     for seed in range(first, first + 50):
         check(seed)

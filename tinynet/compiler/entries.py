@@ -107,7 +107,7 @@ def frozen(value: Any, slot_of: Callable[[Any], int]) -> Frozen:
     if kind in ATOMS:
         return value
     if isinstance(value, (tuple, list)):
-        key = [kind]
+        key: list[Frozen] = [kind]
         for x in value:  # the usual parts, without a call
             if type(x) in ATOMS:
                 key.append(x)
