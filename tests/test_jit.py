@@ -948,3 +948,13 @@ def test_exact_resume_with_a_layer_that_branches(jit, tmp_path):
     assert raised(train, stopping_at(2)) == "KeyboardInterrupt"
     assert difference(snapshot(train(stopping_at(0))), snapshot(whole), 0) is None
     yield whole
+
+
+@compared
+def test_a_gradient_of_a_gradient_for_a_result_that_its_rule_uses(jit):
+    def f(w):
+        hidden = ops.tanh(w * 2)
+        (slope,) = tn.gradients((hidden * hidden).sum(), [w], record=True)
+        return tn.gradients((slope * slope).sum(), [hidden, w])
+
+    yield jit(f)(weight(0))

@@ -435,19 +435,21 @@ def input_gradients(y: Tensor, g: Tensor) -> Shares:
         wanted = zip(compress(node.inputs, needs), compress(node.rules, needs), strict=True)
         shares = [(x, unbroadcast(as_tensor(rule(g, y)), x, node.op)) for x, rule in wanted]
     else:
-        shares = node.kernel.backward(node, g) or by_rerunning(node, g, kernels=False)
+        shares = node.kernel.backward(node, g) or by_rerunning(node, g, False, y)
     if mode.watcher:
         mode.watcher.backward(y, g, [share for _, share in shares])
     return shares
 
 
-def by_rerunning(node: Node, g: Tensor, kernels: bool) -> Shares:
+def by_rerunning(node: Node, g: Tensor, kernels: bool, y: Tensor | None = None) -> Shares:
     """Run a node's op again, on twins of its inputs, and differentiate that."""
     needs = node.needs()
     with setting(recording=True, kernels=kernels):
         twins = [OPS["identity"](x) if need else x for x, need in zip(node.inputs, needs)]
         again = node.rerun(twins)
+    same = OPS["identity"](y) if y is not None and mode.recording else again
     found = dict(backpropagate(again, g, stops=set(compress(twins, needs))))
+    again.node = same.node  # rules that used the result have used `y`, for a second derivative
     shares = [gradient_in(found, twin) for twin in compress(twins, needs)]
     return list(zip(compress(node.inputs, needs), shares))
 

@@ -107,7 +107,7 @@ class Runner(NamedTuple):
         # If the ops that are run again cannot wait either, a third run would only lead to a fourth.
         is_plain = mode.recording or mode.rerunning
         with setting(trace=None if is_plain else mode.trace, rerunning=True):
-            return by_rerunning(node, g, mode.kernels)
+            return by_rerunning(node, g, mode.kernels, segment.placeholders[self.piece.root]())
 
     def put_off(self, node: Node, g: Tensor) -> Shares:
         segment, stops = self.segment, self.piece.stops

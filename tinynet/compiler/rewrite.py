@@ -119,48 +119,41 @@ def rewritten(path: list[Entry], outputs: Collection[int], with_changes: bool) -
     def slot_at(number: int, kind: type) -> Slot:
         return Slot(number, kind, made_by[number].specs[number - made_by[number].first])
 
-    def is_ready(x: Slot, entry: Entry, block: Instruction) -> bool:
+    def is_ready(x: object, entry: Entry, block: Instruction) -> bool:
         """The merged op runs where the block began."""
+        if not isinstance(x, Slot):
+            return True
         maker = made_by[x.number].what
-        is_outside = isinstance(maker, Number) or (
-            isinstance(maker, Input) and maker.earlier is None
-        )
+        is_outside = isinstance(maker, Input | Number) and getattr(maker, "earlier", None) is None
         return x.number not in entry.written and (is_outside or x.number < block.start)
 
+    def joins(entry: Entry, x: Any, /, *others: Any, **named: Any) -> bool:
+        """Merge an op into the block that made `x`, if nothing else needs `x`."""
+        block = blocks.get(x.number) if isinstance(x, Slot) and users[x.number] == 1 else None
+        if not (block and block.op and block.given):
+            return False
+        gained = PATTERNS[entry.call.op](block.given, block.op, *others, **named)
+        are_ready = all(is_ready(each, entry, block) for each in (*others, *named.values()))
+        if not (gained and are_ready and block.entry.call.recording == entry.call.recording):
+            return False
+        block.given |= gained
+        block.entry, block.args = entry, tuple(block.given.values())
+        block.merged.append(entry.call.op.name)
+        blocks[entry.first] = block
+        return True
+
     for entry in entries:
-        if not isinstance(call := entry.what, Call):
+        if not isinstance(entry.what, Call):
             instructions.append(Instruction(entry))
             continue
-        args, named = arguments(entry, slot_at, Place)
-        for x, *others in (args, args[::-1])[: 1 + (call.op is add)] if call.op in PATTERNS else ():
-            block = blocks.get(x.number) if isinstance(x, Slot) and users[x.number] == 1 else None
-            if not (
-                block and block.op and block.given and block.entry.call.recording == call.recording
-            ):
-                continue
-            gained = PATTERNS[call.op](block.given, block.op, *others, **named)
-            if gained and all(
-                is_ready(each, entry, block)
-                for each in (*others, *named.values())
-                if isinstance(each, Slot)
-            ):
-                block.given |= gained
-                block.entry, block.args, blocks[entry.first] = (
-                    entry,
-                    (*block.given.values(),),
-                    block,
-                )
-                block.merged.append(call.op.name)
-                break
-        else:
-            instruction = Instruction(
-                entry, call.op, args, named, entry.writes, None, [call.op.name]
-            )
-            if call.op in (matmul, affine, biased_conv, *BLOCKS) and (
-                found := as_block(call.op, args, named)
-            ):
-                instruction.op, instruction.given = found
-                instruction.args, instruction.named = (*found[1].values(),), {}
-                blocks[entry.first], instruction.start = instruction, entry.first
-            instructions.append(instruction)
+        op, (args, named) = entry.call.op, arguments(entry, slot_at, Place)
+        orders = [args, args[::-1]] if op is add else [args]
+        if op in PATTERNS and any(joins(entry, *order, **named) for order in orders):
+            continue
+        instruction = Instruction(entry, op, args, named, entry.writes, None, [op.name])
+        if op in (matmul, affine, biased_conv, *BLOCKS) and (found := as_block(op, args, named)):
+            instruction.op, instruction.given = found
+            instruction.args, instruction.named = tuple(found[1].values()), {}
+            blocks[entry.first], instruction.start = instruction, entry.first
+        instructions.append(instruction)
     return instructions

@@ -132,12 +132,17 @@ class Optimizer(Configurable):
         for w, g in zip(weights, slopes):
             if g.shape != w.shape:
                 raise ValueError(f"A gradient has shape {g.shape}, but its weight {w.shape}.")
-        if mode.halted is not None:  # `fit` looks after the checks
-            self.update_weights(slopes, weights, mode.halted)
-        elif backend.wants_kernels(weights, 0):
-            self._compiled(self, slopes, weights)
-        else:
-            self.checked_update(slopes, weights)
+        steps = self.iterations
+        try:
+            if mode.halted is not None:  # `fit` looks after the checks
+                self.update_weights(slopes, weights, mode.halted)
+            elif backend.wants_kernels(weights, 0):
+                self._compiled(self, slopes, weights)
+            else:
+                self.checked_update(slopes, weights)
+        finally:
+            for w in weights if self.iterations > steps else ():  # a refused step is not counted
+                w.note_change()
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., None]:
@@ -174,8 +179,6 @@ class Optimizer(Configurable):
             share = backend.varying(lambda: decay * this.rate_at(this.iterations), dtype)
             update.update(update.decay, [group[:2] for group in groups], share, (), halted)
         apply_rule(rule, groups, backend.varying(lambda: this._advance(), dtype), constants, halted)
-        for w in weights:
-            w.note_change()
 
     def clipped(self, slopes: list[Tensor]) -> list[Tensor]:
         if self.clipnorm:
