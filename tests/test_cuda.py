@@ -1,6 +1,5 @@
 """What can be checked of the CUDA backend with no GPU, and what is particular to having one."""
 
-import re
 import sys
 from collections import Counter
 from operator import matmul
@@ -17,8 +16,6 @@ from host_gpu import assert_compiles, built, needs_gpp, noting_launches
 
 import tinynet as tn
 from tinynet.backend import BackendError, setting
-from tinynet.compiler import cuda as target
-from tinynet.compiler import function
 from tinynet.kernels import cuda
 from tinynet.kernels.cuda.tape import Graph
 from tinynet.ops import stepping
@@ -204,7 +201,7 @@ def test_a_users_layer_is_part_of_the_one_program(launches):
     model = tn.Sequential([tn.Input((12, 5)), tn.layers.Dense(16), Attention()])
     model.compile("sgd", "mse")
     found = one_step(model, np.ones((12, 12, 5)), np.ones((12, 16)), 4, launches)
-    assert found["multiply"] == 2 + 6
+    assert found["multiply"] == 2
     assert found["loop"]
 
 
@@ -219,8 +216,8 @@ def heads(x):
 BATCHED = {
     "odd": Case(matmul, (3, 19, 13), (3, 13, 9)),
     "broadcast": Case(matmul, (2, 1, 16, 24), (3, 24, 10)),
-    "in parts": Case(matmul, (2, 8, 4000), (2, 4000, 8)),
-    "many tiles": Case(matmul, (5, 200, 72), (5, 72, 136)),
+    "deep": Case(matmul, (2, 8, 4000), (2, 4000, 8)),
+    "large": Case(matmul, (5, 200, 72), (5, 72, 136)),
     "heads": Case(lambda q, k: heads(q) @ transposed(heads(k)), (2, 20, 36), (2, 16, 36)),
     "slices": Case(lambda a, b: a[1:, ::-1, 2:] @ b[:, 1:17, ::2], (3, 9, 18), (2, 20, 24)),
 }
@@ -229,45 +226,6 @@ BATCHED = {
 def value_and_slopes(case, arrays):
     y = case.function(*(xs := [tn.Tensor(x, True) for x in arrays]))
     return [y, *tn.gradients((y * y).sum(), xs)]
-
-
-@pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)
-def test_a_batched_product_of_views_compiles_for_the_tensor_cores(case, launches, rng):
-    tn.jit(value_and_slopes)(case, [x.astype("float32") for x in case.arrays(rng)])
-    products = [(code, *options) for name, code, options in launches if name == "multiply"]
-    assert len(products) == 3
-    assert_compiles(*products[0])
-
-
-def as_the_kernel_reads(side, buffer, batch, lines, steps):
-    """Each operand's C expression is nearly Python."""
-    y, line, step = np.indices((batch, lines, steps))
-    text = re.sub(r"int|(?<=\d)u", "", side.offset).replace("/", "//").replace("blockIdx.", "")
-    places = eval(text, {"y": y, "line": line, "step": step})
-    runs = (places if side.along_steps else places.swapaxes(1, 2)).reshape(batch, -1, side.pack)
-    assert (runs == runs[..., :1] // side.pack * side.pack + np.arange(side.pack)).all()
-    assert places.min() >= 0
-    return buffer._values.ravel()[places]
-
-
-@pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)
-def test_a_batched_product_finds_its_operands_in_aligned_runs(case, rng, monkeypatch):
-    def multiply(job, rows, arguments):
-        a = as_the_kernel_reads(job.a, arguments[0], job.batch, job.m, job.depth)
-        b = as_the_kernel_reads(job.b, arguments[1], job.batch, job.n, job.depth)
-        jobs.append(job)
-        return cupy_double.ndarray(a @ b.swapaxes(1, 2))
-
-    jobs, arrays = [], [x.astype("float32") for x in case.arrays(rng)]
-    monkeypatch.setattr(function, "trees", {})
-    monkeypatch.setattr(double_target, "product", target.product)
-    monkeypatch.setattr(target, "multiply", multiply)
-    with tn.use_backend("numpy"):
-        expected = value_and_slopes(case, [x.astype(float) for x in arrays])
-    with tn.use_backend("double"):
-        for actual, wanted in zip(tn.jit(value_and_slopes)(case, arrays), expected):
-            assert_agree(actual.numpy(), wanted.numpy())
-    assert len(jobs) == 3
 
 
 @pytest.mark.parametrize("case", BATCHED.values(), ids=BATCHED)

@@ -16,10 +16,7 @@ from tinynet.compiler.loops import Loop, Step, Store
 from tinynet.compiler.lowering import part_of
 from tinynet.compiler.values import Value
 from tinynet.kernels.cuda import launch
-from tinynet.kernels.cuda.indexing import coordinates
 from tinynet.kernels.cuda.launch import blank, empty
-from tinynet.kernels.cuda.product import Operand as Side
-from tinynet.kernels.cuda.product import Product, has_tensor_cores, multiply
 from tinynet.kernels.cuda.tape import Tape
 
 __all__ = ["Tape", "blank", "compiled", "empty", "parts_for", "product"]
@@ -159,39 +156,15 @@ def parts_for(shape: Shape, axes: Shape) -> int:
     return min(BUSY // threads, length // lanes // 8) if length > 64 * lanes else 1
 
 
-def operand(array: str, x: Value, lines: int, steps: int) -> Side:
-    """Where the tensor cores find a view's matrices, whose axes are `lines` and `steps`."""
-    base, (offset, strides) = values.peeled(x)
-    along = steps if strides[steps] == 1 or strides[lines] != 1 else lines
-    others = [by for axis, by in enumerate(strides) if axis != along % len(strides)]
-    common = math.gcd(base.size, offset, x.shape[along], *others) if strides[along] == 1 else 1
-    batch = zip(coordinates("blockIdx.y", x.shape[:-2])[1:], strides)
-    terms = [*batch, ("line", strides[lines]), ("step", strides[steps])]
-    index = " + ".join([str(offset), *(f"{i} * {by}" for i, by in terms)])
-    return Side(array, index, along == steps, launch.pack_size(common))
-
-
 def product(a: Value, b: Value) -> Value | None:
-    """Of any views, with equal batch axes. None leaves it to a loop."""
-    (*batch, m, depth), n, dtype = a.shape, b.shape[-1], a.dtype
-    shape, count = (*batch, m, n), math.prod(batch)
-    (a_base, _), (b_base, _) = values.peeled(a), values.peeled(b)
-    fits = count < 1 << 16 and max(a_base.size, b_base.size, count * m * n) <= launch.LARGEST
-    if dtype == np.float32 and fits and min(m, n, depth) >= 8 and has_tensor_cores():
-        job = Product(operand("x", a, -2, -1), operand("w", b, -1, -2), n, m, depth)
-
-        def matmul(x: Array, w: Array) -> list[Array]:
-            arguments = (*map(launch.packed, (x, w)), None, None, None, None, 0, 1.0)
-            return [multiply(job._replace(batch=count), 0, arguments).reshape(shape)]
-
-    elif dtype.kind == "f" and a.size * n >= 1 << 28:  # cuBLAS, which no graph can hold
-        (a_base, a_start), (b_base, b_start) = values.packed(a), values.packed(b)
-
-        def matmul(x: Array, w: Array) -> list[Array]:
-            return [part_of(x, a_start, a.shape) @ part_of(w, b_start, b.shape)]
-
-    else:
+    """Of any views, with equal batch axes. Large ones go to cuBLAS, which no graph can hold, and
+    None leaves the rest to a loop."""
+    if a.dtype.kind != "f" or a.size * b.shape[-1] < 1 << 28:
         return None
-    return Value(
-        "result", shape, dtype, Value("call", (), dtype, a_base, b_base, detail=matmul), detail=0
-    )
+    (a_base, a_start), (b_base, b_start) = values.packed(a), values.packed(b)
+
+    def matmul(x: Array, w: Array) -> list[Array]:
+        return [part_of(x, a_start, a.shape) @ part_of(w, b_start, b.shape)]
+
+    call = Value("call", (), a.dtype, a_base, b_base, detail=matmul)
+    return Value("result", (*a.shape[:-1], b.shape[-1]), a.dtype, call, detail=0)

@@ -26,7 +26,6 @@ class Problem(NamedTuple):
     depth: int
     a: Layout
     b: Layout
-    batch: int = 1  # of such products
 
 
 class Division(NamedTuple):
@@ -54,8 +53,8 @@ class Division(NamedTuple):
     def steps(self) -> int:
         return 16 * self.sharers * self.turns
 
-    def blocks(self, m: int, n: int, batch: int = 1) -> int:
-        return math.ceil(m / self.height) * math.ceil(n / self.width) * self.parts * batch
+    def blocks(self, m: int, n: int) -> int:
+        return math.ceil(m / self.height) * math.ceil(n / self.width) * self.parts
 
     def plane(self, along_steps: bool, is_a: bool) -> tuple[int, int]:
         """The pitch and the size of an operand's stage, with gaps against bank conflicts."""
@@ -82,7 +81,7 @@ def device_limits() -> tuple[int, int]:
 
 
 def divisions(problem: Problem) -> list[Division]:
-    (m, n, depth, a, b, batch), (processors, room), found = problem, device_limits(), []
+    (m, n, depth, a, b), (processors, room), found = problem, device_limits(), []
     tiles = [(2, 1), (2, 2), (4, 1), (4, 2), (2, 4), (4, 4), (4, 8)]
     for tile, down, across, turns in itertools.product(tiles, (1, 2, 4, 8), (1, 2, 4), (1, 2)):
         if down * across > WARPS:
@@ -95,10 +94,10 @@ def divisions(problem: Problem) -> list[Division]:
         )
         if (is_wasteful and (tile, turns) != (tiles[0], 1)) or shape.shared_bytes(a, b) > room:
             continue
-        rounds, tiles_of_c = math.ceil(depth / shape.steps), shape.blocks(m, n, batch)
-        for parts in {max(1, waves * processors // tiles_of_c) for waves in (0, 1, 2)}:
+        rounds = math.ceil(depth / shape.steps)
+        for parts in {max(1, waves * processors // shape.blocks(m, n)) for waves in (0, 1, 2)}:
             each = math.ceil(rounds / parts)
-            blocks = math.ceil(tiles_of_c * parts / processors)
+            blocks = math.ceil(shape.blocks(m, n) * parts / processors)
             # Where blocks queue for a multiprocessor, they hide each other's waiting.
             most = min(room // 2 // shape.stage_bytes(a, b), 3 if blocks > 2 else 8)
             stages = max(2, min(each + 1, most))
@@ -116,9 +115,9 @@ def microseconds(division: Division, problem: Problem) -> float:
 
 def work(d: Division, problem: Problem) -> tuple[float, ...]:
     """What a multiprocessor has to do, in the order of `COSTS`."""
-    (m, n, depth, a, b, batch), (processors, room) = problem, device_limits()
+    (m, n, depth, a, b), (processors, room) = problem, device_limits()
     rounds, area = math.ceil(depth / d.steps / d.parts), d.rows * d.columns
-    blocks = math.ceil(d.blocks(m, n, batch) / processors)
+    blocks = math.ceil(d.blocks(m, n) / processors)
     by_registers = 1 if area > 16 else 2 if area > 8 else 4
     waves = math.ceil(blocks / min(by_registers, room // d.shared_bytes(a, b)))
     copies = d.height * (1 + a.is_gated) / a.pack + d.width * (1 + b.is_gated) / b.pack
@@ -133,7 +132,7 @@ def work(d: Division, problem: Problem) -> tuple[float, ...]:
         waves * rounds,  # wait at barriers
         waves * rounds * d.turns * area,  # wait for the tensor cores
         d.parts > 1,  # launch `add_parts`
-        (d.parts > 1) * (d.parts + 1) * batch * m * n / 1e6,  # and run it
+        (d.parts > 1) * (d.parts + 1) * m * n / 1e6,  # and run it
     )
 
 

@@ -34,10 +34,9 @@ def compiled(name: str, source: str, *options: str) -> Any:
     return backend.xp.RawKernel(prelude() + source, name, options=("-std=c++17", *options))
 
 
-def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0, times: int = 1) -> None:
-    """Python's numbers arrive as 32-bit ones, and None as a null pointer. `blockIdx.y` counts the
-    `times`."""
-    grid, values = (-(-threads // THREADS), times), tuple(map(as_argument, args))
+def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0) -> None:
+    """Python's numbers arrive as 32-bit ones, and None as a null pointer."""
+    grid, values = (-(-threads // THREADS),), tuple(map(as_argument, args))
 
     def start() -> None:
         if shared_bytes > 48 << 10:  # more than that has to be asked for

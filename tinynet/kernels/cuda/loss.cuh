@@ -73,9 +73,11 @@ KERNEL void crossentropy(
     }
 }
 
-KERNEL void scale_rows(float* y, const float* x, const float* factors, int rows, int classes) {
+KERNEL void scale_rows(
+    float* y, const float* x, const float* factors, int step, int rows, int classes
+) {
     TAKE_A_ROW;
-    EACH_CLASS(j) y[at + j] = x[at + j] * factors[row];
+    EACH_CLASS(j) y[at + j] = x[at + j] * factors[row * step];
 }
 
 KERNEL void hits(

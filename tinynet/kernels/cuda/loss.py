@@ -40,8 +40,8 @@ def softmax_crossentropy(target: Array, logits: Array) -> Result:
     def backward(g: Array, needs: list[bool]) -> Any:
         if needs[0]:
             return NotImplemented
-        dx = empty(slopes.shape)
-        on_rows("scale_rows", dx, dx, slopes, packed(g))
+        dx, is_uniform = empty(slopes.shape), g.strides == (0,)
+        on_rows("scale_rows", dx, dx, slopes, g if is_uniform else packed(g), not is_uniform)
         return None, dx
 
     return losses, backward

@@ -190,8 +190,7 @@ template <class P> DEVICE void product(Arguments in, float* c, int m, int depth,
         if (parts == 1)
             UNROLL for (int v = 0; v < V; v++)
                 total.at[v] = finish<P>(in, total.at[v] + bias.at[v], key, index + v);
-        int matrix = P::BATCH > 1 ? part * P::BATCH + int(blockIdx.y) : part;
-        store(c + matrix * m * P::N + index, total);
+        store(c + part * m * P::N + index, total);
     }
 }
 

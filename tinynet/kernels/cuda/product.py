@@ -56,16 +56,14 @@ class Product(NamedTuple):
     m: int | None = None
     depth: int | None = None
     finish: Finish = Finish()
-    batch: int = 1  # of products, whose operands tell them apart by `blockIdx.y`
 
     def problem(self, rows: int) -> Problem:
         a, b = (Layout(x.along_steps, x.pack, x.is_gated) for x in (self.a, self.b))
-        return Problem(self.m or rows, self.n, self.depth or rows, a, b, self.batch)
+        return Problem(self.m or rows, self.n, self.depth or rows, a, b)
 
     def source(self, division: Division) -> str:
         constants = {
             "n": self.n,
-            "batch": self.batch,
             "pack": pack_size(self.n),
             "sharers": division.sharers,
             **division._asdict(),
@@ -108,11 +106,10 @@ def kernels_for(product: Product, division: Division) -> tuple[Any, Any]:
 def multiply(product: Product, rows: int, arguments: Sequence[Any]) -> Array:
     """`rows` is the size that the product leaves open."""
     problem = product.problem(rows)
-    division, shape = divide(problem), (product.batch * problem.m, product.n)
+    division, shape = divide(problem), (problem.m, product.n)
     (multiplier, adder), parts = kernels_for(product, division), empty((division.parts, *shape))
-    threads, sizes = THREADS * division.blocks(problem.m, product.n), (rows, len(parts))
-    room = division.shared_bytes(product.a, product.b)
-    launch(multiplier, threads, *arguments, parts, *sizes, shared_bytes=room, times=product.batch)
+    threads, room = THREADS * division.blocks(*shape), division.shared_bytes(product.a, product.b)
+    launch(multiplier, threads, *arguments, parts, rows, len(parts), shared_bytes=room)
     if len(parts) == 1:
         return parts[0]
     c, team = empty(shape), 8 if len(parts) > 16 else 1

@@ -51,8 +51,8 @@ def is_written(kernel: Any) -> list[bool]:
 
 
 def span_of(x: Any) -> Span:
-    """Kernels take contiguous arrays."""
-    return x.data.ptr, x.data.ptr + x.nbytes
+    """Kernels take contiguous arrays, or one value broadcast."""
+    return x.data.ptr, x.data.ptr + (x.nbytes if any(x.strides) else x.itemsize)
 
 
 def meet(these: list[Span], those: list[Span]) -> bool:
