@@ -81,7 +81,7 @@ class Tensor(numpy_calls.ActsAsArray, cuts.Notes):
         """The array on the backend in use, once `tn.jit` has done any work that concerns it."""
         for trace in backend.traces:
             trace.settle(self, may_change)
-        if type(self._data) is not mode.xp.ndarray:
+        if type(self._data) is not (mode.symbols or backend.xp).ndarray:
             self._data = backend.to_backend(self._data)
         return self._data
 
@@ -248,8 +248,20 @@ def unrounded(value: Any) -> Tensor:
 
 
 def as_tensors(values: Inputs) -> Inputs:
-    like = next((x for x in values if isinstance(x, Tensor)), None)
-    return tuple([x if x is None or x is like else as_tensor(x, like) for x in values])
+    like, are_ready = None, True
+    for x in values:
+        if not isinstance(x, Tensor):
+            are_ready = False
+        elif like is None:
+            like = x
+    return values if are_ready else tuple([x if x is None else as_tensor(x, like) for x in values])
+
+
+def version_of(inputs: Inputs) -> int:
+    total = 0
+    for x in inputs:
+        total += 0 if x is None else x.version
+    return total
 
 
 def is_tracked(x: object) -> bool:
@@ -357,14 +369,16 @@ class Op:
             return self.evaluate(inputs, settings, named)  # its parts leave their own nodes
 
         y = wrap(value)
-        if rules and cuts.note_use(y, given := [x for x in inputs if x is not None]):
-            version = sum([x.version for x in given])
-            rerun = lambda others: self(*others, *settings, **named)  # noqa: E731
+        if rules and cuts.note_use(y, inputs):
+            rerun, version = functools.partial(self.again, settings, named), version_of(inputs)
             y.node = Node(next(serials), self, inputs, version, rerun, rules, kernel)
             y.requires_grad = True
         if mode.watcher:
             mode.watcher.forward(self, inputs, y, kernel)
         return y
+
+    def again(self, settings: Inputs, named: dict[str, Any], inputs: Sequence[Tensor]) -> Tensor:
+        return self(*inputs, *settings, **named)
 
     def evaluate(self, inputs: Inputs, settings: Inputs, named: dict[str, Any]) -> Any:
         if inputs[0].dtype.kind != "f" and not self.keeps_integers:
@@ -426,7 +440,7 @@ def input_gradients(y: Tensor, g: Tensor) -> Shares:
     """One step back: from the gradient of an op's result to those of its tracked inputs."""
     node = y.node
     assert node
-    if node.version != y.version + sum([x.version for x in node.inputs if x is not None]):
+    if node.version != y.version + version_of(node.inputs):
         what, name = "The result" if y.version else "An input", node.op.name
         raise RuntimeError(f"{what} of {name} was updated after the forward pass. Rerun it.")
 

@@ -64,11 +64,13 @@ class Notes:
     was_constant = False  # it was not tracked when an op last used it
 
 
-def note_use(y: Tensor, inputs: Iterable[Tensor]) -> bool:
+def note_use(y: Tensor, inputs: Iterable[Tensor | None]) -> bool:
     """Whether an op's result joins the graph. If not, it gets a note of why."""
     is_needed = False
     behind: Cuts = ()
     for x in inputs:
+        if x is None:
+            continue
         is_needed = is_needed or x.requires_grad
         behind = merged(behind, x.cuts_behind) if x.cuts_behind else behind
         if x.assignable:

@@ -26,7 +26,9 @@ def widened(op: Op, inputs: Inputs, cast: Op) -> Inputs:
 
 
 def settled(op: Op, value: Array, inputs: Inputs) -> Array:
-    if value.base is not None and any(x is not None and x.assignable for x in inputs):
+    if isinstance(value, np.generic):
+        value = np.array(value)
+    elif value.base is not None and any(x is not None and x.assignable for x in inputs):
         value = value.copy()  # a view would change when its parameter does
     if mode.precision is None or value.dtype != np.float64 or op.name in ("cast", "filled_like"):
         return value
