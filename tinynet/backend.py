@@ -163,7 +163,7 @@ def lend(array: Array) -> Array:
     if (loan := lent.get(id(array))) and (view := loan()) is not None:
         return view
     # Through a memoryview, so that views of the view keep it alive.
-    view = np.asarray(memoryview(array)) if type(array) is np.ndarray else array.view()
+    view = np.asarray(array.data) if type(array) is np.ndarray else array.view()
     lent[id(array)] = weakref.ref(view, functools.partial(lent.pop, id(array)))
     return view
 
