@@ -18,7 +18,9 @@ from tinynet.recipes import RECIPES
 
 
 @pytest.mark.parametrize(
-    "lanes", ["16", "8", pytest.param("4", marks=pytest.mark.slow)], ids=["avx512", "avx2", "neon"]
+    "lanes",
+    [pytest.param("16", marks=pytest.mark.slow), "8", pytest.param("4", marks=pytest.mark.slow)],
+    ids=["avx512", "avx2", "neon"],
 )
 def test_kernels_agree_and_stay_in_bounds(lanes):
     done = python(
