@@ -958,3 +958,22 @@ def test_a_gradient_of_a_gradient_for_a_result_that_its_rule_uses(jit):
         return tn.gradients((slope * slope).sum(), [hidden, w])
 
     yield jit(f)(weight(0))
+
+
+@compared
+def test_a_look_at_what_was_computed_before_a_pending_change(jit):
+    def f(w):
+        early, other = w * 2, w * 3
+        w.assign(w + 1)
+        return early.numpy(), other
+
+    yield jit(f)(tensor(0))
+
+
+@compared
+def test_narrow_results_in_rows_of_one_more_than_whole_registers(jit):
+    # A store that is too wide would spoil the next row, which another thread has written.
+    x, row = floats(0, (131, 257)).astype(float) * 30, floats(1, 257).astype(float)
+    f = jit(lambda x: ops.cast(x * row + 0.137, "int8"))
+    for _ in CALLS:
+        yield f(tn.Tensor(x))

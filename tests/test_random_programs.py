@@ -12,7 +12,9 @@ def check(seed):
     assert not cause, f"{program}\n# To shrink it: python tests/random_programs.py {seed}"
 
 
-@pytest.mark.parametrize("seed", [*range(60), 529, 596, 1008, 1449, 1743])  # the last found faults
+@pytest.mark.parametrize(
+    "seed", [*range(60), 529, 596, 1008, 1449, 1743, 2763]
+)  # the last found faults
 def test_random(seed, kernel_backend):
     check(seed)
 

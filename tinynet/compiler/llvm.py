@@ -280,7 +280,8 @@ class Function(Writer):
         base = f"{kind}* {self.pointers[int(place.operand)]}"
         address = self.emit(f"getelementptr {kind}, {base}, i64 {offset}")
 
-        if stride == 0 and not is_scattered:
+        # LLVM turns a narrowing store with a mask of one lane into a store of the wide type.
+        if (stride == 0 or self.used == 1) and not is_scattered:
             if not value:
                 return self.splat(self.emit(f"load {kind}, {kind}* {address}, align 1"), dtype)
             first = self.emit(f"extractelement {vector} {value}, i32 0")

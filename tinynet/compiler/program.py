@@ -137,7 +137,10 @@ class Binding:
         program, self.tape = self.program, None
         with setting(**PLAIN_MODE):
             for slot in set(program.inputs) - self.staged.keys():
-                array, before = inputs[slot].read(), self.bound.pop(slot, None)
+                # Not `read`, which would first make any change that is pending.
+                if type(array := inputs[slot]._data) is not backend.xp.ndarray:
+                    array = inputs[slot]._data = backend.to_backend(array)
+                before = self.bound.pop(slot, None)
                 has_moved = (
                     before is not None and before is not array and array.nbytes <= MOST_STAGED
                 )
