@@ -13,7 +13,7 @@ def check(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(60), 529, 596, 1008, 1449, 1743, 2763]
+    "seed", [*range(60), 529, 596, 1008, 1449, 1743, 2763, 4354]
 )  # the last found faults
 def test_random(seed, kernel_backend):
     check(seed)

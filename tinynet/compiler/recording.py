@@ -58,6 +58,7 @@ class Trace:
             segment, arity, numbers = self.segment, op.arity, []
             key: list[Any] = [op, mode.recording, mode.precision, None, None]
             behind: cuts.Cuts = ()
+            changed: tuple[Tensor, ...] = ()  # frozen or unfrozen since their last use
             for x in args if (has_no_settings := len(args) <= arity) else args[:arity]:
                 if (kind := type(x)) is Placeholder and x._segment is segment:
                     slot = x._slot
@@ -71,7 +72,7 @@ class Trace:
                 elif isinstance(x, Tensor):
                     slot = segment.slot_of(x)
                     if x.assignable and x.was_constant is x.requires_grad:
-                        x.was_constant = not x.requires_grad
+                        changed += (x,)
                 elif x is None:
                     key.append(None)
                     continue
@@ -94,6 +95,9 @@ class Trace:
                 if type(entry) is Entry:
                     segment.numbers += numbers
                     y = segment.add(entry) if arity else segment.add_all(entry)
+                    if changed and (entry.passes_cuts or entry.specs[0].is_tracked):
+                        for x in changed:
+                            x.was_constant = not x.requires_grad
                     if behind or entry.is_cut:
                         segment.note_cuts(y, entry, behind)
                     if segment.is_urgent and not self.depth:
