@@ -124,7 +124,7 @@ class Layer(own.Watched):
                 self.build_for(x)
             if not isinstance(x, Tensor) and isinstance(nests.flatten(x)[0], Symbol):
                 return wire(self, (x, *args), named)
-            if mode.trace and type(self) in own.classes and own.is_own(self):
+            if mode.trace and own.is_own(self):
                 return self.run_or_skip((x, *args), named)
             return self.run((x, *args), named)
         except (LayerError, LostGradient):
