@@ -1,26 +1,37 @@
-"""`tinynet evaluate` and `tinynet predict`."""
+"""`tinynet evaluate`, and how any command opens a classifier."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-import numpy as np
-
-from tinynet import backend, pictures, plots, saving
+from tinynet import pictures, plots, saving
 from tinynet.cli.runs import MODEL, write
-from tinynet.cli.sources import Facts, facts_of, say, testing_data
+from tinynet.cli.sources import DATA, Facts, facts_of, say, testing_data
 from tinynet.models.model import Model
 from tinynet.plots.canvas import save
 from tinynet.study import reports
 
-FEW_PICTURES = 500  # the readable ops finish these sooner than the kernels could be loaded
-MOST_PLOTTED = 60
-SHADES = " .:-=+*#%@"
+
+def add_model_options(parser: ArgumentParser, is_optional: bool = False) -> None:
+    """What `open_model` reads."""
+    kinds = "a .keras or .h5 file, or the folder of a run"
+    parser.add_argument("model", type=Path, nargs="?" if is_optional else None, help=kinds)
+    foreign = parser.add_argument_group("for a model that tinynet train did not make")
+    foreign.add_argument("--divide-by", type=float, metavar="N", help="how pixels are scaled")
+    foreign.add_argument("--form", choices=pictures.FORMS, help="how pictures are prepared")
 
 
 def open_model(options: Namespace) -> tuple[Model, Facts]:
     path = options.model / MODEL if options.model.is_dir() else options.model
     model = saving.load_model(path, compile=False)
     return model, facts_of(model, options.divide_by, options.form)
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add_model_options(parser)
+    parser.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the model's test data")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="also write plots and a CSV here")
 
 
 def evaluate(options: Namespace) -> int:
@@ -40,47 +51,3 @@ def evaluate(options: Namespace) -> int:
         say(f"The plots and the predictions are in {options.out}.")
     print(json.dumps(report.to_dict()) if options.json else report)
     return 0
-
-
-def predict(options: Namespace) -> int:
-    """Classify pictures."""
-    model, facts = open_model(options)
-    if options.plot and options.plot.exists():
-        raise FileExistsError(f"{options.plot} exists. Give --plot the name of a new file.")
-    files, images = [], []
-    for file in options.files:
-        try:
-            images.append(pictures.prepare(file, tuple(facts.image_shape), facts.form))
-            files.append(file)
-        except ValueError as error:
-            say(str(error))
-    probabilities = np.empty(0)
-    if files:
-        with backend.setting(kernels=len(files) > FEW_PICTURES):
-            x = facts.as_input(np.stack(images), model)
-            probabilities = reports.class_probabilities(model, x, batch_size=32)
-
-    names, answers = facts.class_names, []
-    are_numbers = all(name.isdecimal() for name in names)
-    for file, image, row in zip(files, images, probabilities):
-        label = int(names[row.argmax()]) if are_numbers else names[row.argmax()]
-        answers.append({"file": file, "label": label, "probabilities": row.tolist()})
-        if options.show:
-            (say if options.json else print)(as_text(image))
-        if not options.json:
-            print(f"{file}: {label} ({row.max():.1%})")
-    if options.json:
-        print(json.dumps(answers))
-    if options.plot and files:
-        first = slice(MOST_PLOTTED)
-        figure = plots.predictions(images[first], probabilities[first], names, files[first])
-        save(figure, options.plot)
-    return 0 if len(files) == len(options.files) else 1
-
-
-def as_text(image: np.ndarray) -> str:
-    """Two characters a pixel, since a character is twice as tall as it is wide."""
-    levels = np.atleast_3d(image).mean(2) * len(SHADES) // 256
-    rule = "+" + "--" * image.shape[1] + "+"
-    rows = ("|" + "".join(2 * SHADES[int(level)] for level in row) + "|" for row in levels)
-    return "\n".join(["", rule, *rows, rule])

@@ -13,6 +13,7 @@ from tinynet.datasets.examples import Examples, is_square
 from tinynet.models.model import Model
 from tinynet.utils import Scaled
 
+DATA = "an .npz or CSV file, a folder of IDX files, or a folder of pictures for each class"
 BUILT_IN = {"mnist": datasets.mnist, "fashion-mnist": datasets.fashion_mnist}
 
 

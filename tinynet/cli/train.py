@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,13 +11,26 @@ from tinynet import backend, callbacks, plots, utils
 from tinynet.arguments import positive
 from tinynet.cli import runs
 from tinynet.cli.interrupts import prompt_interrupts
-from tinynet.cli.sources import training_data
+from tinynet.cli.sources import DATA, training_data
+from tinynet.pictures import FORMS
 from tinynet.plots.canvas import save
 from tinynet.recipes import RECIPES
 from tinynet.study import reports
 
 # A small data set would get a step or two an epoch from a recipe's batch size, and learn nothing.
 FEWEST_STEPS, SMALLEST_BATCH = 15, 4
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("recipe", choices=RECIPES)
+    parser.add_argument("--epochs", type=int, metavar="N", help="default: the recipe's")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder in runs/")
+    parser.add_argument("--form", choices=FORMS, help="how pictures are prepared")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--resume", action="store_true", help="go on from the last finished epoch")
+    either.add_argument("--overwrite", action="store_true", help="replace the run that is in --out")
 
 
 def train(options: Namespace) -> int:
