@@ -38,7 +38,7 @@ def check_form(form: str, shape: tuple[int, ...]) -> None:
 def prepare(path: str | Path, shape: tuple[int, ...] = (28, 28), form: str = "digit") -> np.ndarray:
     """A picture file as uint8 pixels of `shape`: (height, width), or (height, width, 3)."""
     check_form(form, shape)
-    picture = read(path)
+    picture = read(path) if isinstance(path, str | Path) else path
     if form == "plain":
         picture = on_ground(picture, 255).convert("RGB" if len(shape) == 3 else "L")
         return resized(np.asarray(picture), *shape[:2])
