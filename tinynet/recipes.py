@@ -1,6 +1,6 @@
 """The named recipes, defined once for the command and the benchmarks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -26,7 +26,9 @@ class Recipe:
     batch_size: int = 128
     label_smoothing: float = 0.0
 
-    def prepare(self, split: idx.Split, classes: int = 10) -> tuple[Scaled, np.ndarray]:
+    def prepare(
+        self, split: idx.Split, classes: int = 10, class_names: Sequence[str] | None = None
+    ) -> tuple[Scaled, np.ndarray]:
         """Pixels from 0 to 1, and one-hot labels."""
         images, labels = split
         shape = (-1,) if self.is_flat else (*images.shape[1:3], -1)
