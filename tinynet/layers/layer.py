@@ -1,29 +1,28 @@
-"""What all layers share: a name, weights, and being built from the first input's shape."""
+"""Calling a layer, which builds it the first time. Its weights are the job of `holder.py`."""
 
 import collections
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from tinynet import initializers, nests, own, regularizers
+from tinynet import nests, own, regularizers
 from tinynet.arguments import refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import mode, setting
 from tinynet.compiler.shortcuts import skipping
 from tinynet.cuts import LostGradient
-from tinynet.layers.symbolic import Call, Symbol, overseer, wire
-from tinynet.layers.variable import Variable, enclosed_by, enclosing, in_keras_order
+from tinynet.layers.holder import BOOKKEEPING, Holder
+from tinynet.layers.symbolic import Call, Symbol, wire
+from tinynet.layers.variable import enclosed_by, enclosing
 from tinynet.ops.core import cast
 from tinynet.seeds import KeyStream
 
-T = TypeVar("T")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-BOOKKEEPING = {"given_arguments", "own_weights", "added_losses", "build_shape", "metadata", "_kept"}
 PLACES_OF_TRAINING: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 name_counts: collections.Counter[str] = collections.Counter()
 
@@ -36,14 +35,12 @@ class LayerError(ValueError):
         return cls(f"Layer {layer.name!r} got a batch of shape {shapes_of(inputs)}. {error}")
 
 
-class Layer(own.Watched):
+class Layer(Holder):
     """Subclasses make their weights in `build` and compute in `call`."""
 
     unwatched = frozenset({*BOOKKEEPING, "declared_shape", "first_call"} - {"own_weights"})
     dtype = "float32"
     casts_integers = False  # true for a layer that computes in floats, whatever it is given
-    fixed_by_build: tuple[str, ...] = ()  # the settings that decide its weights' shapes
-    built = False
     build_shape: Any = None
     activity_regularizer: Any = None
     added_losses: Sequence[Tensor] = ()  # in its latest call as the outermost layer
@@ -75,36 +72,12 @@ class Layer(own.Watched):
         self.declared_shape = input_shape if input_dim is None else (input_dim,)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.built = False
-        self.own_weights: list[Variable] = []  # those that `add_weight` made
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """The weight that a layer computes with must be the one that it trains and saves."""
-        old = self.__dict__.get(name)
-        if isinstance(old, Variable) and value is not old and self.holds_once(old):
-            self.let_go(name, old, value)
-        if name in self.fixed_by_build and self.built and np.any(np.asarray(value) != old):
-            raise AttributeError(f"The {name} of layer {self.name!r} is fixed by its weights.")
-        super().__setattr__(name, value)
+        self.own_weights = []
 
     def parts(self) -> list[object]:
         others = self.unwatched | {"own_weights"}
         names = [x for x in vars(self) if x not in others and not x.endswith("initializer")]
         return [*self.own_weights, *(vars(self)[name] for name in names)]
-
-    def holds_once(self, weight: Variable) -> bool:
-        return sum(each is weight for each in self.held(Variable)) == 1
-
-    def let_go(self, name: str, old: Variable, new: Any) -> None:
-        made = vars(self).get("own_weights", [])
-        if isinstance(new, Variable) and new in set(made) and old in set(made):
-            if self.built:
-                new.serial = old.serial
-                self.own_weights = in_keras_order([w for w in made if w is not old])
-        elif old in set(made) or not isinstance(new, Variable | None):
-            raise AttributeError(
-                f"{name!r} is a weight of layer {self.name!r}, and cannot be replaced. "
-                f"Change its values with layer.{name}.assign(...)."
-            )
 
     def build(self, input_shape: Any) -> None:
         """Make the weights. `input_shape` starts with None, for the batch."""
@@ -215,120 +188,16 @@ class Layer(own.Watched):
             raise AttributeError(f"{self.name!r} is not part of a model that has an Input.")
         return self.first_call
 
-    def add_weight(
-        self,
-        shape: Sequence[int] | None = None,
-        initializer: Any = None,
-        dtype: Any = None,
-        trainable: bool = True,
-        *,
-        regularizer: Any = None,
-        name: str | None = None,
-        **others: Any,
-    ) -> Variable:
-        refuse_unsupported("add_weight", dtype=dtype, **others)
-        shape = tuple(shape or ())
-        if None in shape:
-            raise ValueError(f"Its weight {name!r} would have an unknown length: {shape}.")
-        initializer = initializers.get("glorot_uniform" if initializer is None else initializer)
-        budget = overseer.get()
-        values = budget.blank_weight(shape) if budget else initializer(shape, dtype="float32")
-        values = np.asarray(values, np.float32)
-        regularizer = regularizers.get(regularizer)
-        weight = Variable(values, trainable=trainable, name=name, regularizer=regularizer)
-        weight.path = f"{self.name}/{weight.name}"
-        weight.trainable = trainable and self.trainable
-        self.own_weights = in_keras_order([*self.own_weights, weight])
-        return weight
-
-    def held(self, kind: type[T]) -> list[T]:
-        """The things of one kind in this layer's attributes, and in lists and dicts there."""
-        holders = [
-            value
-            for key, value in vars(self).items()
-            if isinstance(value, (kind, list, tuple, dict)) and key not in BOOKKEEPING
-        ]
-        return [x for x in nests.flatten(holders) if isinstance(x, kind)]
-
-    def sublayers(self) -> list["Layer"]:
-        return list(dict.fromkeys(self.held(Layer)))
-
-    def walk(self) -> Iterator["Layer"]:
-        """This layer and all those inside it."""
-        yield self
-        for layer in self.sublayers():
-            yield from layer.walk()
-
-    @property
-    def trainable(self) -> bool:
-        return self._trainable
-
-    @trainable.setter
-    def trainable(self, value: bool) -> None:
-        """Freeze or unfreeze this layer and all those inside it."""
-        for layer in self.walk():
-            layer._trainable = bool(value)
-        for weight in self.weights:
-            weight.trainable = value and weight.is_parameter
-
-    def weights_by_layer(self) -> dict["Layer", list[Variable]]:
-        """A variable that no layer here has made counts for the first one that holds it."""
-        found = {layer: layer.own_weights for layer in self.walk()}
-        claimed = {w for weights in found.values() for w in weights}
-        for layer, made in found.items():
-            if loose := set(layer.held(Variable)) - claimed:
-                found[layer] = in_keras_order([*made, *loose])
-                claimed |= loose
-        return found
-
-    @property
-    def weights(self) -> list[Variable]:
-        return [w for weights in self.weights_by_layer().values() for w in weights]
-
-    @property
-    def trainable_weights(self) -> list[Variable]:
-        return [
-            w
-            for layer, weights in (self.weights_by_layer().items() if self.trainable else ())
-            for w in weights
-            if w.requires_grad and (layer.trainable or w in set(layer.own_weights))
-        ]
-
-    @property
-    def non_trainable_weights(self) -> list[Variable]:
-        trainable = set(self.trainable_weights)
-        return [w for w in self.weights if w not in trainable]
-
     def key_streams(self) -> list[KeyStream]:
         return [
             x for layer in self.walk() for x in vars(layer).values() if isinstance(x, KeyStream)
         ]
-
-    variables, trainable_variables = weights, trainable_weights
-    non_trainable_variables = non_trainable_weights
 
     @property
     def losses(self) -> list[Tensor]:
         """What the latest call added to the loss, and the penalties on the weights."""
         penalties = [w.penalty() for w in self.trainable_weights if w.regularizer]
         return [*self.added_losses, *penalties]
-
-    def count_params(self) -> int:
-        if not self.built:
-            raise ValueError(f"{self.name!r} has no weights yet. Give it an Input, or call it.")
-        return sum(weight.size for weight in self.weights)
-
-    def get_weights(self) -> list[np.ndarray]:
-        return [weight.numpy().copy() for weight in self.weights]
-
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Set all of the weights, or none of them if one does not fit."""
-        values = [np.asarray(value) for value in weights]
-        expected, given = [w.shape for w in self.weights], [value.shape for value in values]
-        if expected != given:
-            raise ValueError(f"{self.name!r} has weights of shapes {expected}, not {given}.")
-        for weight, value in zip(self.weights, values):
-            weight.assign(value.astype(weight.dtype))
 
     def get_config(self) -> dict[str, Any]:
         """The arguments from which `from_config` makes an equal layer."""
