@@ -23,7 +23,7 @@ swish = silu
 
 
 def gelu(x: Any, approximate: bool = False) -> Tensor:
-    """As in Keras, the activation is exact by default, and the op is not."""
+    """x * P(z < x) for a standard normal z. As in Keras it is exact by default, unlike the op."""
     return ops.gelu(x, approximate)
 
 
@@ -50,6 +50,7 @@ BY_NAME: dict[str, Activation] = {
 
 
 def get(identifier: str | Activation | None) -> Activation:
+    """The activation of this name; a function as it is; `linear` for None."""
     if callable(identifier):
         return identifier
     return look_up("activation", identifier or "linear", BY_NAME)

@@ -15,6 +15,9 @@ TRUNCATED_STDDEV = 0.87962566103423978  # of a unit normal that is cut off at -2
 
 
 class Initializer:
+    """The base of initializers. Subclasses define `__call__(shape, dtype)`, which gives an
+    array."""
+
     def __call__(self, shape: Sequence[int], dtype: DTypeLike | None = None) -> np.ndarray:
         return self.values(tuple(shape)).astype(dtype or np.float32)
 
@@ -23,6 +26,8 @@ class Initializer:
 
 
 class Constant(Initializer):
+    """Every element is `value`."""
+
     def __init__(self, value: ArrayLike = 0.0) -> None:
         self.value = value
 
@@ -31,16 +36,22 @@ class Constant(Initializer):
 
 
 class Zeros(Constant):
+    """Every element is 0."""
+
     def __init__(self) -> None:
         super().__init__(0.0)
 
 
 class Ones(Constant):
+    """Every element is 1."""
+
     def __init__(self) -> None:
         super().__init__(1.0)
 
 
 class Identity(Initializer):
+    """The identity matrix, times `gain`."""
+
     def __init__(self, gain: float = 1.0) -> None:
         self.gain = gain
 
@@ -69,6 +80,8 @@ class Random(Initializer):
 
 
 class RandomUniform(Random):
+    """Uniform from `minval` to `maxval`."""
+
     def __init__(
         self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
     ) -> None:
@@ -80,6 +93,8 @@ class RandomUniform(Random):
 
 
 class RandomNormal(Random):
+    """Normal, with this mean and standard deviation."""
+
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
         super().__init__(seed)
         self.mean, self.stddev = mean, stddev
@@ -89,11 +104,15 @@ class RandomNormal(Random):
 
 
 class TruncatedNormal(RandomNormal):
+    """Normal, but values more than two standard deviations from the mean are drawn again."""
+
     def values(self, shape: Shape) -> np.ndarray:
         return self.mean + self.stddev * self.truncated_normal(shape)
 
 
 class Orthogonal(Random):
+    """A random matrix with orthonormal rows or columns, times `gain`."""
+
     def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
         super().__init__(seed)
         self.gain = gain
@@ -136,6 +155,8 @@ class VarianceScaling(Random):
 
 
 class Preset(VarianceScaling):
+    """`VarianceScaling` with a fixed scale, mode and distribution."""
+
     settings: tuple[float, str, str]
 
     def __init__(self, seed: int | None = None) -> None:
@@ -143,26 +164,38 @@ class Preset(VarianceScaling):
 
 
 class GlorotUniform(Preset):
+    """Uniform, of variance 2 / (fan_in + fan_out)."""
+
     settings = (1.0, "fan_avg", "uniform")
 
 
 class GlorotNormal(Preset):
+    """Truncated normal, of variance 2 / (fan_in + fan_out)."""
+
     settings = (1.0, "fan_avg", "truncated_normal")
 
 
 class HeUniform(Preset):
+    """Uniform, of variance 2 / fan_in."""
+
     settings = (2.0, "fan_in", "uniform")
 
 
 class HeNormal(Preset):
+    """Truncated normal, of variance 2 / fan_in."""
+
     settings = (2.0, "fan_in", "truncated_normal")
 
 
 class LecunUniform(Preset):
+    """Uniform, of variance 1 / fan_in."""
+
     settings = (1.0, "fan_in", "uniform")
 
 
 class LecunNormal(Preset):
+    """Truncated normal, of variance 1 / fan_in."""
+
     settings = (1.0, "fan_in", "truncated_normal")
 
 
@@ -173,6 +206,7 @@ BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "on
 
 
 def get(identifier: str | Callable[..., object]) -> Callable[..., Any]:
+    """An initializer from its name or its class; any other callable as it is."""
     if isinstance(identifier, type):
         return identifier()
     return identifier if callable(identifier) else look_up("initializer", identifier, BY_NAME)()

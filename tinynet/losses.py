@@ -21,6 +21,7 @@ def own_logits(y_pred: Tensor) -> Tensor | None:
 
 
 def logits_of(y_pred: Tensor, from_logits: bool) -> Tensor:
+    """The logits behind a prediction, or else the logarithms of its clipped probabilities."""
     if (logits := own_logits(y_pred)) is not None:
         return logits
     if from_logits:
@@ -30,6 +31,7 @@ def logits_of(y_pred: Tensor, from_logits: bool) -> Tensor:
 
 
 def smooth(y_true: Tensor, label_smoothing: float, classes: int) -> Tensor:
+    """Spread the share `label_smoothing` of each target evenly over the classes."""
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing!r}.")
     return y_true * (1 - label_smoothing) + label_smoothing / classes if label_smoothing else y_true
@@ -72,10 +74,12 @@ def binary_crossentropy(
 
 
 def mean_squared_error(y_true: Any, y_pred: Any) -> Tensor:
+    """mean((y_true - y_pred) ** 2) over the last axis."""
     return loss.squared_error(*targets.same_shape_pair(y_true, y_pred))
 
 
 def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:
+    """mean(|y_true - y_pred|) over the last axis."""
     return loss.absolute_error(*targets.same_shape_pair(y_true, y_pred))
 
 
@@ -93,7 +97,7 @@ def weighted(values: Tensor, weights: Tensor) -> Tensor:
 
 
 class Loss(Configurable):
-    """Subclasses define `call`, which gives one value for each example."""
+    """The base of losses. Calling one weights and reduces the values of `call`."""
 
     reduction: str | None = "sum_over_batch_size"
 
@@ -115,6 +119,7 @@ class Loss(Configurable):
         return self.reduction in MEANS and not is_overridden(self, "__call__")
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        """One value for each example. Subclasses define it."""
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
@@ -130,6 +135,8 @@ class Loss(Configurable):
 
 
 class SparseCategoricalCrossentropy(Loss):
+    """`sparse_categorical_crossentropy`, reduced over the batch."""
+
     def __init__(self, from_logits: bool = False, **others: Any) -> None:
         super().__init__(**others)
         self.from_logits = from_logits
@@ -139,6 +146,8 @@ class SparseCategoricalCrossentropy(Loss):
 
 
 class Crossentropy(Loss):
+    """The settings that the cross-entropies of one-hot and yes-or-no targets share."""
+
     def __init__(
         self, from_logits: bool = False, label_smoothing: float = 0.0, **others: Any
     ) -> None:
@@ -147,16 +156,22 @@ class Crossentropy(Loss):
 
 
 class CategoricalCrossentropy(Crossentropy):
+    """`categorical_crossentropy`, reduced over the batch."""
+
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return categorical_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing)
 
 
 class BinaryCrossentropy(Crossentropy):
+    """`binary_crossentropy`, reduced over the batch."""
+
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return binary_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing)
 
 
 class MeanError(Loss):
+    """The base of the losses for regression, in whose arguments `reduction` comes first."""
+
     def __init__(
         self, reduction: Any = "sum_over_batch_size", name: str | None = None, dtype: Any = None
     ) -> None:
@@ -164,10 +179,14 @@ class MeanError(Loss):
 
 
 class MeanSquaredError(MeanError):
+    """`mean_squared_error`, reduced over the batch."""
+
     call = staticmethod(mean_squared_error)
 
 
 class MeanAbsoluteError(MeanError):
+    """`mean_absolute_error`, reduced over the batch."""
+
     call = staticmethod(mean_absolute_error)
 
 
@@ -184,6 +203,7 @@ BY_NAME: dict[str, LossFunction] = {
 
 
 def get(identifier: Any) -> LossFunction:
+    """The loss of this name; a function or a `Loss` as it is."""
     if isinstance(identifier, type):
         raise TypeError(f"Pass an instance, {identifier.__name__}(), not the class itself.")
     return identifier if callable(identifier) else look_up("loss", identifier, BY_NAME)

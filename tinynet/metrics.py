@@ -23,14 +23,17 @@ from tinynet.origins import refuse_overridden
 
 
 def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """1 where argmax(y_pred) is argmax(y_true), else 0; for one-hot targets."""
     return hits(*targets.one_hot_pair(y_true, y_pred))
 
 
 def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """1 where argmax(y_pred) is the label y_true, else 0."""
     return hits(*targets.label_pair(y_true, y_pred))
 
 
 def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
+    """mean((y_pred > threshold) == y_true) over the last axis."""
     return binary_hits(*targets.same_shape_pair(y_true, y_pred), float(threshold))
 
 
@@ -82,17 +85,21 @@ class Metric(Configurable):
         self.reset_state()
 
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        """One value for each example. Subclasses define it."""
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def finish(self, mean: float) -> float:
+        """The result, from the mean of `call`: the place for a square root, say."""
         return mean
 
     @changing_state
     def reset_state(self) -> None:
+        """Forget the batches so far."""
         self._sums = np.zeros(2)  # of the weighted values, and of the weights
 
     @changing_state
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Count one more batch."""
         with no_grad():
             self._add(self.call(y_true, y_pred), sample_weight)
 
@@ -104,6 +111,7 @@ class Metric(Configurable):
         self._sums += (values * weights).sum(), weights.sum()
 
     def result(self) -> Tensor:
+        """The metric over the batches so far."""
         total, count = self._sums
         return Tensor(np.float32(self.finish(total / count) if count else 0))
 
@@ -120,19 +128,27 @@ class NamedMetric(Metric):
 
 
 class Mean(NamedMetric):
+    """The running mean of the values given to `update_state`."""
+
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._add(values, sample_weight)
 
 
 class CategoricalAccuracy(NamedMetric):
+    """The running mean of `categorical_accuracy`."""
+
     call = staticmethod(categorical_accuracy)
 
 
 class SparseCategoricalAccuracy(NamedMetric):
+    """The running mean of `sparse_categorical_accuracy`."""
+
     call = staticmethod(sparse_categorical_accuracy)
 
 
 class BinaryAccuracy(NamedMetric):
+    """The running mean of `binary_accuracy`."""
+
     def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
         super().__init__(name, dtype)
         self.threshold = threshold
@@ -142,19 +158,27 @@ class BinaryAccuracy(NamedMetric):
 
 
 class MeanAbsoluteError(NamedMetric):
+    """The running mean of `mean_absolute_error`."""
+
     call = staticmethod(mean_absolute_error)
 
 
 class MeanSquaredError(NamedMetric):
+    """The running mean of `mean_squared_error`."""
+
     call = staticmethod(mean_squared_error)
 
 
 class RootMeanSquaredError(MeanSquaredError):
+    """The square root of the running mean of `mean_squared_error`."""
+
     def finish(self, mean: float) -> float:
         return math.sqrt(mean)
 
 
 class SparseCategoricalCrossentropy(NamedMetric):
+    """The running mean of `sparse_categorical_crossentropy`."""
+
     def __init__(
         self, name: str | None = None, dtype: Any = None, from_logits: bool = False
     ) -> None:
@@ -166,6 +190,8 @@ class SparseCategoricalCrossentropy(NamedMetric):
 
 
 class CategoricalCrossentropy(NamedMetric):
+    """The running mean of `categorical_crossentropy`."""
+
     def __init__(
         self,
         name: str | None = None,
@@ -181,6 +207,8 @@ class CategoricalCrossentropy(NamedMetric):
 
 
 class BinaryCrossentropy(CategoricalCrossentropy):
+    """The running mean of `binary_crossentropy`."""
+
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
         return binary_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing)
 
@@ -197,6 +225,7 @@ BY_NAME: dict[str, losses.LossFunction] = {
 
 
 def get(identifier: Any) -> losses.LossFunction:
+    """The metric of this name; a function or a `Metric` as it is."""
     if isinstance(identifier, type):
         raise TypeError(f"Pass an instance, {identifier.__name__}(), not the class itself.")
     return identifier if callable(identifier) else look_up("metric", identifier, BY_NAME)

@@ -29,11 +29,15 @@ class L1L2(Regularizer):
 
 
 class L1(L1L2):
+    """l1 * sum(|x|)"""
+
     def __init__(self, l1: float = 0.01) -> None:
         super().__init__(l1=l1)
 
 
 class L2(L1L2):
+    """l2 * sum(x ** 2)"""
+
     def __init__(self, l2: float = 0.01) -> None:
         super().__init__(l2=l2)
 
@@ -43,6 +47,7 @@ BY_NAME: dict[str, Any] = {"L1": L1, "L2": L2, "L1L2": L1L2}
 
 
 def get(identifier: Any) -> Callable[[Tensor], Tensor] | None:
+    """A regularizer from its name or its class; None or any other callable as it is."""
     if isinstance(identifier, type):
         return identifier()
     if identifier is None or callable(identifier):

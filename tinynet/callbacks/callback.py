@@ -26,7 +26,9 @@ class Trainee(Protocol):
 
 
 class Callback:
-    """Override the methods that you need. `fit` sets `model` and `params` first."""
+    """Subclass it and override any of `on_train_begin`, `on_epoch_begin`, `on_train_batch_begin`,
+    `on_test_begin`, `on_test_batch_begin` and their `_end` forms. Each gets `logs`, after any epoch
+    or batch number. `fit` sets `model` and `params` first."""
 
     model = cast(Trainee, None)
     params: dict[str, Any]

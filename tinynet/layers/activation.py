@@ -34,6 +34,8 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
+    """x where it is positive, and negative_slope * x elsewhere."""
+
     casts_integers = True
 
     def __init__(self, negative_slope: float = 0.3, **others: Any) -> None:
@@ -46,6 +48,8 @@ class LeakyReLU(Layer):
 
 
 class Softmax(Layer):
+    """exp(x) / sum(exp(x)) along `axis`."""
+
     casts_integers = True
 
     def __init__(self, axis: int = -1, **others: Any) -> None:

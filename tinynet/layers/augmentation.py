@@ -83,6 +83,8 @@ class RandomMovement(Layer):
 
 
 class RandomFlip(RandomMovement):
+    """While training, mirrors each image with probability 1/2 along each axis that `mode` names."""
+
     def __init__(
         self, mode: str = "horizontal_and_vertical", seed: int | None = None, **others: Any
     ) -> None:
@@ -123,6 +125,8 @@ class RandomResampling(RandomMovement):
 
 
 class RandomTranslation(RandomResampling):
+    """While training, shifts each image by up to these shares of its height and width."""
+
     def __init__(self, height_factor: Any, width_factor: Any, *args: Any, **others: Any) -> None:
         super().__init__(*args, **others)
         self.height_factor, self.width_factor = plain(height_factor), plain(width_factor)
@@ -137,7 +141,7 @@ class RandomTranslation(RandomResampling):
 
 
 class RandomRotation(RandomResampling):
-    """`factor` is a share of a whole turn."""
+    """While training, turns each image by up to the share `factor` of a whole turn."""
 
     def __init__(self, factor: Any, *args: Any, **others: Any) -> None:
         super().__init__(*args, **others)
@@ -150,7 +154,8 @@ class RandomRotation(RandomResampling):
 
 
 class RandomZoom(RandomResampling):
-    """A positive factor zooms out. With no `width_factor`, the image keeps its proportions."""
+    """While training, zooms each image by up to these shares; a positive one zooms out. With no
+    `width_factor`, the image keeps its proportions."""
 
     def __init__(
         self, height_factor: Any, width_factor: Any = None, *args: Any, **others: Any

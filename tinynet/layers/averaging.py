@@ -43,36 +43,54 @@ class GlobalMaxPooling(GlobalPooling):
 
 
 class AveragePooling1D(AveragePooling):
+    """The mean of each window of (batch, steps, channels)."""
+
     rank = 1
 
 
 class AveragePooling2D(AveragePooling):
+    """The mean of each window of (batch, height, width, channels)."""
+
     rank = 2
 
 
 class AveragePooling3D(AveragePooling):
+    """The mean of each window of (batch, depth, height, width, channels)."""
+
     rank = 3
 
 
 class GlobalAveragePooling1D(GlobalAveragePooling):
+    """Each channel's mean: (batch, steps, channels) to (batch, channels)."""
+
     rank = 1
 
 
 class GlobalAveragePooling2D(GlobalAveragePooling):
+    """Each channel's mean: (batch, height, width, channels) to (batch, channels)."""
+
     rank = 2
 
 
 class GlobalAveragePooling3D(GlobalAveragePooling):
+    """Each channel's mean: (batch, depth, height, width, channels) to (batch, channels)."""
+
     rank = 3
 
 
 class GlobalMaxPooling1D(GlobalMaxPooling):
+    """Each channel's maximum: (batch, steps, channels) to (batch, channels)."""
+
     rank = 1
 
 
 class GlobalMaxPooling2D(GlobalMaxPooling):
+    """Each channel's maximum: (batch, height, width, channels) to (batch, channels)."""
+
     rank = 2
 
 
 class GlobalMaxPooling3D(GlobalMaxPooling):
+    """Each channel's maximum: (batch, depth, height, width, channels) to (batch, channels)."""
+
     rank = 3

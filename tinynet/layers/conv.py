@@ -55,12 +55,18 @@ class Conv(KernelLayer):
 
 
 class Conv1D(Conv):
+    """Slides `filters` learned patterns over (batch, steps, channels)."""
+
     rank = 1
 
 
 class Conv2D(Conv):
+    """Slides `filters` learned patterns over (batch, height, width, channels)."""
+
     rank = 2
 
 
 class Conv3D(Conv):
+    """Slides `filters` learned patterns over (batch, depth, height, width, channels)."""
+
     rank = 3

@@ -58,14 +58,20 @@ class ConvTranspose(KernelLayer):
 
 
 class Conv1DTranspose(ConvTranspose):
+    """The transpose of `Conv1D`: each position stamps the kernel, so strides enlarge the input."""
+
     rank = 1
 
 
 class Conv2DTranspose(ConvTranspose):
+    """The transpose of `Conv2D`: each position stamps the kernel, so strides enlarge the input."""
+
     rank = 2
 
 
 class Conv3DTranspose(ConvTranspose):
+    """The transpose of `Conv3D`: each position stamps the kernel, so strides enlarge the input."""
+
     rank = 3
 
     def __init__(  # in Keras, this one alone has `data_format` before `output_padding`

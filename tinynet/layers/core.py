@@ -95,6 +95,8 @@ class Dense(KernelLayer):
 
 
 class Activation(Layer):
+    """Applies an activation, given by name or as a function."""
+
     casts_integers = True
 
     def __init__(self, activation: Any, **others: Any) -> None:
@@ -115,7 +117,7 @@ def drop_rate(name: str, rate: float) -> float:
 
 
 class Dropout(Layer):
-    """While training, zeroes a share `rate` of its inputs."""
+    """While training, zeroes a share `rate` of its inputs and divides the rest by 1 - rate."""
 
     casts_integers = True
 
@@ -132,6 +134,8 @@ class Dropout(Layer):
 
 
 class Flatten(Layer):
+    """Makes a vector of each example."""
+
     def __init__(self, data_format: str | None = None, **others: Any) -> None:
         super().__init__(data_format=data_format, **others)
         self.data_format = "channels_last"

@@ -37,6 +37,7 @@ class Holder(own.Watched):
         name: str | None = None,
         **others: Any,
     ) -> Variable:
+        """Make a `Variable` that the layer trains and saves; "glorot_uniform" by default."""
         refuse_unsupported("add_weight", dtype=dtype, **others)
         shape = tuple(shape or ())
         if None in shape:
@@ -72,11 +73,11 @@ class Holder(own.Watched):
 
     @property
     def trainable(self) -> bool:
+        """Assign to it to freeze or unfreeze this layer and all those inside it."""
         return self._trainable
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        """Freeze or unfreeze this layer and all those inside it."""
         for layer in self.walk():
             layer._trainable = bool(value)
         for weight in self.weights:
@@ -94,10 +95,12 @@ class Holder(own.Watched):
 
     @property
     def weights(self) -> list[Variable]:
+        """All the variables of this layer and those inside it, in Keras's order."""
         return [w for weights in self.weights_by_layer().values() for w in weights]
 
     @property
     def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes."""
         return [
             w
             for layer, weights in (self.weights_by_layer().items() if self.trainable else ())
@@ -107,6 +110,7 @@ class Holder(own.Watched):
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
+        """The frozen weights, and statistics such as moving averages."""
         trainable = set(self.trainable_weights)
         return [w for w in self.weights if w not in trainable]
 
@@ -114,11 +118,13 @@ class Holder(own.Watched):
     non_trainable_variables = non_trainable_weights
 
     def count_params(self) -> int:
+        """The number of values in all of the weights."""
         if not self.built:
             raise ValueError(f"{self.name!r} has no weights yet. Give it an Input, or call it.")
         return sum(weight.size for weight in self.weights)
 
     def get_weights(self) -> list[np.ndarray]:
+        """A NumPy copy of each weight."""
         return [weight.numpy().copy() for weight in self.weights]
 
     def set_weights(self, weights: Sequence[Any]) -> None:

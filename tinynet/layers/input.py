@@ -11,7 +11,7 @@ from tinynet.layers.symbolic import Call, Symbol
 
 
 class InputLayer(Layer):
-    """`shape` is that of one example, without the batch axis. None stands for any length."""
+    """The layer behind `Input`. `shape` is that of one example; None stands for any length."""
 
     def __init__(
         self,
@@ -38,5 +38,6 @@ class InputLayer(Layer):
 
 
 def Input(shape: Sequence[int | None] | None = None, *args: Any, **named: Any) -> Symbol:
-    """The start of a model: call layers on it, or put it first in a `Sequential`."""
+    """The start of a model: call layers on it, or put it first in a `Sequential`. `shape` is that
+    of one example; None stands for any length."""
     return InputLayer(shape, *args, **named).output

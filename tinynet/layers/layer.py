@@ -36,7 +36,7 @@ class LayerError(ValueError):
 
 
 class Layer(Holder):
-    """Subclasses make their weights in `build` and compute in `call`."""
+    """The base of all layers. Subclasses make their weights in `build` and compute in `call`."""
 
     unwatched = frozenset({*BOOKKEEPING, "declared_shape", "first_call"} - {"own_weights"})
     dtype = "float32"
@@ -83,6 +83,7 @@ class Layer(Holder):
         """Make the weights. `input_shape` starts with None, for the batch."""
 
     def call(self, *args: Any, **named: Any) -> Any:
+        """The layer's formula. It may take further arguments, and `training`."""
         raise NotImplementedError(f"{type(self).__name__} must define call(inputs).")
 
     def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
@@ -171,16 +172,19 @@ class Layer(Holder):
         return nests.apply(lambda y: Symbol(y.shape, y.dtype), outputs)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
+        """The shape that an input of this shape would give. Builds the layer."""
         symbols = symbols_for(input_shape)
         rows = nests.flatten(symbols)[0].shape[0]
         return nests.apply(lambda y: (rows, *y.shape[1:]), self.infer(symbols))
 
     @property
     def input(self) -> Any:
+        """What the layer was first called on, when a model was wired."""
         return self._wiring().args[0]
 
     @property
     def output(self) -> Any:
+        """What that call gave; `Model(model.input, layer.output)` computes it."""
         return self._wiring().outputs(self)
 
     def _wiring(self) -> Call:
@@ -205,6 +209,7 @@ class Layer(Holder):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """A layer with new weights, from what `get_config` gave."""
         return cls(**saving("objects").decode(config))
 
     def __repr__(self) -> str:

@@ -25,21 +25,29 @@ def combine(function: Any, inputs: Any) -> Tensor:
 
 
 class Add(Layer):
+    """The sum of a list of tensors."""
+
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return combine(ops.add, inputs)
 
 
 class Multiply(Layer):
+    """The elementwise product of a list of tensors."""
+
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return combine(ops.multiply, inputs)
 
 
 class Average(Layer):
+    """The elementwise mean of a list of tensors."""
+
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return combine(ops.add, inputs) * (1 / len(inputs))
 
 
 class Subtract(Layer):
+    """a - b, for the list [a, b]."""
+
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         if len(checked(inputs)) != 2:
             raise ValueError("It takes exactly two tensors.")
@@ -47,6 +55,8 @@ class Subtract(Layer):
 
 
 class Concatenate(Layer):
+    """Joins a list of tensors along `axis`."""
+
     def __init__(self, axis: int = -1, **others: Any) -> None:
         super().__init__(**others)
         self.axis = axis
@@ -59,20 +69,25 @@ class Concatenate(Layer):
 
 
 def add(inputs: Any, **others: Any) -> Any:
+    """Short for `Add()(inputs)`."""
     return Add(**others)(inputs)
 
 
 def multiply(inputs: Any, **others: Any) -> Any:
+    """Short for `Multiply()(inputs)`."""
     return Multiply(**others)(inputs)
 
 
 def average(inputs: Any, **others: Any) -> Any:
+    """Short for `Average()(inputs)`."""
     return Average(**others)(inputs)
 
 
 def subtract(inputs: Any, **others: Any) -> Any:
+    """Short for `Subtract()(inputs)`."""
     return Subtract(**others)(inputs)
 
 
 def concatenate(inputs: Any, axis: int = -1, **others: Any) -> Any:
+    """Short for `Concatenate(axis)(inputs)`."""
     return Concatenate(axis, **others)(inputs)

@@ -42,12 +42,18 @@ class MaxPooling(Pooling):
 
 
 class MaxPooling1D(MaxPooling):
+    """The maximum of each window of (batch, steps, channels)."""
+
     rank = 1
 
 
 class MaxPooling2D(MaxPooling):
+    """The maximum of each window of (batch, height, width, channels)."""
+
     rank = 2
 
 
 class MaxPooling3D(MaxPooling):
+    """The maximum of each window of (batch, depth, height, width, channels)."""
+
     rank = 3

@@ -111,6 +111,9 @@ def check_sequences(shape: Any) -> None:
 
 
 class SimpleRNN(Recurrent):
+    """At each step of (batch, time, features): h = activation(x @ kernel + h @ recurrent_kernel +
+    bias)"""
+
     gates = 1
 
     @property
@@ -119,6 +122,9 @@ class SimpleRNN(Recurrent):
 
 
 class LSTM(Recurrent):
+    """Long short-term memory, over (batch, time, features). With gates i, f and o and a candidate
+    g: c = f * c + i * g, then h = o * activation(c)."""
+
     gates = 4
 
     def __init__(
@@ -147,6 +153,9 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
+    """A gated recurrent unit, over (batch, time, features). With an update gate z, and a candidate
+    that sees h through a reset gate: h = z * h + (1 - z) * candidate."""
+
     gates = 3
 
     def __init__(

@@ -15,7 +15,7 @@ from tinynet.ops.windows import check_axes
 
 
 class Reshape(Layer):
-    """`target_shape` is that of one example. One of its lengths may be -1."""
+    """Gives each example the shape `target_shape`, in which one length may be -1."""
 
     def __init__(self, target_shape: Sequence[int], **others: Any) -> None:
         super().__init__(**others)
@@ -32,6 +32,8 @@ class Reshape(Layer):
 
 
 class UpSampling1D(Layer):
+    """Repeats each step of (batch, steps, channels) `size` times."""
+
     def __init__(self, size: int = 2, **others: Any) -> None:
         super().__init__(**others)
         (self.size,) = per_axis("size", size, 1)
@@ -42,6 +44,8 @@ class UpSampling1D(Layer):
 
 
 class UpSampling2D(Layer):
+    """Enlarges images by the factors `size`, with "nearest" or "bilinear" interpolation."""
+
     def __init__(
         self,
         size: Any = (2, 2),
@@ -65,7 +69,8 @@ def checked_interpolation(name: str) -> str:
 
 
 class ZeroPadding2D(Layer):
-    """`padding` is one width, (rows, columns), or ((top, bottom), (left, right))."""
+    """Surrounds images with zeros: one width, (rows, columns), or ((top, bottom), (left,
+    right))."""
 
     def __init__(
         self, padding: Any = (1, 1), data_format: str | None = None, **others: Any

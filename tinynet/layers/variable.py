@@ -27,7 +27,8 @@ def enclosed_by(added_losses: list[Tensor] | None, training: bool | None = None)
 
 
 class Variable(Tensor, own.Watched):
-    """A layer trains and saves those that it makes with `add_weight` or holds in its attributes."""
+    """A named weight. A layer trains and saves those that it makes with `add_weight` or holds in
+    its attributes."""
 
     unwatched = frozenset(
         ["_data", "_grad", "grad", "data", "version", "cuts_ahead", "exit", "was_constant"]
@@ -71,6 +72,7 @@ class Variable(Tensor, own.Watched):
 
     @property
     def trainable(self) -> bool:
+        """Whether it gets gradients; assign to it to freeze or unfreeze it."""
         return self.requires_grad
 
     @trainable.setter
@@ -78,9 +80,11 @@ class Variable(Tensor, own.Watched):
         self.requires_grad = bool(value)
 
     def assign_add(self, value: Any) -> None:
+        """Add to the values, in place."""
         self.assign(self + value)
 
     def assign_sub(self, value: Any) -> None:
+        """Subtract from the values, in place."""
         self.assign(self - value)
 
     def in_place(self, op: Callable[..., Tensor], other: Any) -> Tensor:

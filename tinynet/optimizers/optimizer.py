@@ -36,6 +36,9 @@ class Rate(float):
 
 
 class Optimizer(Configurable):
+    """The base of optimizers, which clips gradients, decays weights and keeps the state. Subclasses
+    name their state in `slots` and give their formula in `rule`."""
+
     slots: tuple[str, ...] = ()  # the names of the arrays of state that each weight has
     unwatched = frozenset(
         ["iterations", "learning_rate", "state", "first_settings", "_compiled", "_halted"]
@@ -113,6 +116,7 @@ class Optimizer(Configurable):
         return self.rate_at(self.iterations - 1)
 
     def build(self, variables: Iterable[Tensor]) -> None:
+        """Make the state for these weights, as zeros. `apply` does so when it first meets them."""
         for w in variables:
             if w not in self.state:
                 if not (isinstance(w, Tensor) and w.assignable):
@@ -199,6 +203,7 @@ class Optimizer(Configurable):
             )
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Tensor]]) -> None:
+        """`apply`, for pairs of a gradient and its weight."""
         pairs = list(grads_and_vars)
         self.apply([g for g, _ in pairs], [w for _, w in pairs])
 
@@ -225,6 +230,8 @@ def fraction(name: str, value: float) -> float:
 
 
 class SGD(Optimizer):
+    """w -= rate * g. With momentum: v = momentum * v - rate * g, then w += v."""
+
     def __init__(
         self,
         learning_rate: Any = 0.01,
@@ -244,6 +251,8 @@ class SGD(Optimizer):
 
 
 class RMSprop(Optimizer):
+    """w -= rate * g / sqrt(v + epsilon), where v is a moving average of g ** 2."""
+
     def __init__(
         self,
         learning_rate: Any = 0.001,
@@ -265,6 +274,9 @@ class RMSprop(Optimizer):
 
 
 class Adam(Optimizer):
+    """w -= rate * m / (sqrt(v) + epsilon), where m and v are moving averages of g and g ** 2, and
+    the rate corrects for their start at zero."""
+
     slots = ("momentum", "velocity")
 
     def __init__(
@@ -289,7 +301,7 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, with weight decay on by default."""
+    """Adam, after w -= learning_rate * weight_decay * w."""
 
     def __init__(
         self,
@@ -308,6 +320,7 @@ BY_NAME: dict[str, Any] = {"sgd": SGD, "rmsprop": RMSprop, "adam": Adam, "adamw"
 
 
 def get(identifier: str | Optimizer) -> Optimizer:
+    """A new optimizer of this name, with its defaults; an `Optimizer` as it is."""
     if isinstance(identifier, Optimizer):
         return identifier
     return look_up("optimizer", identifier, BY_NAME)()

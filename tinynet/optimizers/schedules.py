@@ -15,6 +15,8 @@ class LearningRateSchedule(Configurable):
 
 @dataclass
 class Decay(LearningRateSchedule):
+    """The settings that the falling schedules share."""
+
     initial_learning_rate: float
     decay_steps: float
 

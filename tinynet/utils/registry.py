@@ -15,6 +15,7 @@ _in_scope: ContextVar[CustomObjects | None] = ContextVar("custom_objects", defau
 
 
 def get_custom_objects() -> dict[str, Maker]:
+    """The dict of registered classes and functions, by the names that files know them by."""
     return _registered
 
 
@@ -41,6 +42,7 @@ def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 @contextmanager
 def custom_object_scope(custom_objects: CustomObjects | None) -> Iterator[None]:
+    """Inside this `with` block, loading also finds these classes and functions by name."""
     with assigned(_in_scope, {**(_in_scope.get() or {}), **(custom_objects or {})}):
         yield
 
