@@ -12,6 +12,8 @@ from tinynet.datasets import fashion_mnist, idx, mnist
 from tinynet.layers.layer import Layer
 from tinynet.models import Sequential
 from tinynet.optimizers import Optimizer
+from tinynet.pictures.forms import form_of
+from tinynet.pictures.variations import with_variations
 from tinynet.utils import Scaled, to_categorical
 
 
@@ -25,12 +27,15 @@ class Recipe:
     is_flat: bool = False  # whether an image goes in as one row of pixels
     batch_size: int = 128
     label_smoothing: float = 0.0
+    variations: int = 0  # of each training image, as other hands would write it
 
     def prepare(
         self, split: idx.Split, classes: int = 10, class_names: Sequence[str] | None = None
     ) -> tuple[Scaled, np.ndarray]:
-        """Pixels from 0 to 1, and one-hot labels."""
+        """Pixels from 0 to 1, and one-hot labels. Give `class_names` for training images alone."""
         images, labels = split
+        if self.variations and class_names and form_of(images) == "digit":
+            images, labels = with_variations(images, labels, class_names, self.variations)
         shape = (-1,) if self.is_flat else (*images.shape[1:3], -1)
         return Scaled(images.reshape(len(images), *shape), 255), to_categorical(labels, classes)
 
@@ -82,6 +87,19 @@ def mnist_fast(layers: ModuleType, classes: int) -> list[Layer]:
         layers.Conv2D(16, 5, activation="relu"),
         layers.MaxPooling2D(2),
         layers.Conv2D(32, 3, activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Flatten(),
+        layers.Dense(128, activation="relu"),
+        layers.Dense(classes, activation="softmax"),
+    ]
+
+
+def handwriting(layers: ModuleType, classes: int) -> list[Layer]:
+    return [
+        layers.Conv2D(32, 5, activation="relu"),
+        layers.MaxPooling2D(2),
+        layers.Conv2D(48, 3, activation="relu"),
+        layers.Conv2D(64, 3, activation="relu"),
         layers.MaxPooling2D(2),
         layers.Flatten(),
         layers.Dense(128, activation="relu"),
@@ -141,4 +159,5 @@ RECIPES = {
     "mnist-fast": Recipe(mnist, mnist_fast, QUICK_CYCLE, 1, 0, batch_size=64, label_smoothing=0.2),
     "mnist-best": Recipe(mnist, mnist_best, LONG_CYCLE, 30, 0, label_smoothing=0.1),
     "fashion-best": Recipe(fashion_mnist, fashion_best, LONG_CYCLE, 16, 0, label_smoothing=0.1),
+    "handwriting": Recipe(mnist, handwriting, LONG_CYCLE, 2, 0, label_smoothing=0.1, variations=5),
 }
