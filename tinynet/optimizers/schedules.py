@@ -39,6 +39,19 @@ class ExponentialDecay(Decay):
 
 
 @dataclass
+class InverseTimeDecay(Decay):
+    """initial_learning_rate / (1 + decay_rate * step / decay_steps): smoothly, or in stairs."""
+
+    decay_rate: float
+    staircase: bool = False
+    name: str = "InverseTimeDecay"
+
+    def __call__(self, step: int) -> float:
+        periods = step // self.decay_steps if self.staircase else step / self.decay_steps
+        return self.initial_learning_rate / (1 + self.decay_rate * periods)
+
+
+@dataclass
 class CosineDecay(Decay):
     """Climbs to any `warmup_target`, then follows half a cosine down to a share `alpha` of it."""
 
@@ -57,4 +70,4 @@ class CosineDecay(Decay):
         return peak * (self.alpha + (1 - self.alpha) * cosine)
 
 
-BY_NAME = {kind.__name__: kind for kind in (CosineDecay, ExponentialDecay)}
+BY_NAME = {kind.__name__: kind for kind in (CosineDecay, ExponentialDecay, InverseTimeDecay)}
