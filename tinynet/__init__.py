@@ -1,6 +1,7 @@
 """tinynet: a readable, fast neural-network engine."""
 
 import inspect
+from typing import NoReturn
 
 from tinynet.interrupts import uninterrupted
 
@@ -23,6 +24,7 @@ with uninterrupted():
         preprocessing,
         regularizers,
         saving,
+        spellings,
         study,
         utils,
     )
@@ -43,6 +45,12 @@ with uninterrupted():
     from tinynet.user_ops import op
 
 __version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> NoReturn:
+    is_an_op = not name.startswith("_") and callable(vars(ops).get(name))
+    raise spellings.missing("tn", name, f"tn.ops.{name}" if is_an_op else None)
+
 
 own.declare([ops, *filter(inspect.ismodule, vars(ops).values()), activations, losses, metrics])
 backend.set_backend_from_environment()

@@ -2,7 +2,7 @@
 
 Each op leaves a `Node` on its result, which remembers the op's inputs and how to turn the
 result's gradient into theirs. `backpropagate` walks those nodes from the newest to the oldest.
-The ops behind `Tensor`'s operators are in `ops/core.py`.
+The ops behind `Tensor`'s operators are in `ops/core.py`, and its other methods in `methods.py`.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tinynet import backend, cuts, dtypes, nests, numpy_calls, trials
+from tinynet import backend, cuts, dtypes, methods, nests, numpy_calls, spellings, trials
 from tinynet.backend import Array, mode, setting
 from tinynet.cuts import Cut, serials
 
@@ -54,7 +54,7 @@ def mask(test: np.ufunc) -> Operator:
     )
 
 
-class Tensor(numpy_calls.ActsAsArray, cuts.Notes):
+class Tensor(methods.Methods, numpy_calls.ActsAsArray, cuts.Notes):
     """An array that remembers how it was computed."""
 
     requires_grad = False
@@ -181,33 +181,26 @@ class Tensor(numpy_calls.ActsAsArray, cuts.Notes):
     @property
     def ndim(self) -> int: return len(self.shape)
     @property
-    def size(self) -> int: return self._data.size
-    @property
-    def T(self) -> Tensor: return OPS["transpose"](self)
-
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return OPS["sum"](self, axis, keepdims)
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return OPS["mean"](self, axis, keepdims)
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return OPS["max"](self, axis, keepdims)
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return OPS["min"](self, axis, keepdims)
-    def reshape(self, *shape: Any) -> Tensor:
-        return OPS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+    def size(self) -> int: return spellings.Size(self._data.size)
 
     __add__, __radd__, __iadd__ = operators("add")
     __sub__, __rsub__, __isub__ = operators("subtract")
     __mul__, __rmul__, __imul__ = operators("multiply")
     __truediv__, __rtruediv__, __itruediv__ = operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = operators("floor_divide")
+    __mod__, __rmod__, __imod__ = operators("mod")
     __pow__, __rpow__, __ipow__ = operators("power")
     __matmul__, __rmatmul__, __imatmul__ = operators("matmul")
+    __and__, __rand__, __iand__ = operators("bitwise_and")
+    __or__, __ror__, __ior__ = operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = operators("bitwise_xor")
     __lt__, __le__ = mask(np.less), mask(np.less_equal)
     __gt__, __ge__ = mask(np.greater), mask(np.greater_equal)
     __eq__, __ne__ = mask(np.equal), mask(np.not_equal)  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __neg__(self) -> Tensor: return OPS["negative"](self)
+    def __invert__(self) -> Tensor: return OPS["stepwise"](self, function=np.invert)
     def __abs__(self) -> Tensor: return OPS["absolute"](self)
     def __getitem__(self, key: Any) -> Tensor: return OPS["get_item"](self, frozen_index(key))
     def __iter__(self) -> Iterator[Tensor]: return (self[i] for i in range(len(self)))
@@ -287,6 +280,8 @@ def frozen_index(key: Any) -> tuple[Any, ...]:
             parts[i] = unrounded(part)
         elif isinstance(part, Tensor) and part.assignable:
             parts[i] = part.detach()
+        elif type(part) is slice:
+            parts[i] = methods.plain_slice(part)
     return tuple(parts)
 
 
@@ -344,6 +339,8 @@ class Op:
 
     def __call__(self, *args: Any, **named: Any) -> Tensor:
         if named:
+            if self.is_builtin:
+                spellings.refuse_keywords(named)
             args += tuple(named.pop(key) for key in self.input_names[len(args) :] if key in named)
         if mode.trace:  # under `tn.jit`
             return mode.trace.record(self, args, named)

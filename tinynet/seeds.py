@@ -14,8 +14,10 @@ _is_seeded = False
 
 
 def reset(seed: int | None) -> None:
+    """Start all draws afresh, from this seed or from the system's entropy."""
     global _generator, _is_seeded
     _generator, _is_seeded = np.random.default_rng(seed), seed is not None
+    stream.seed, stream.count = int(np.random.SeedSequence(seed).generate_state(1)[0]), 0
 
 
 def part_from_parent() -> None:
@@ -62,3 +64,6 @@ class KeyStream(Watched):
         self.count += 1
         # Python hashes a tuple of integers with xxHash, the same way in every process.
         return hash((self.seed, self.count)) >> 16 & 0xFFFFFFFF
+
+
+stream = KeyStream()  # behind the draws of `tn.random` that are given no seed

@@ -18,11 +18,26 @@ ROUNDER = 1.5 * 2**23  # adding it rounds a float32 to an integer, left in the l
 LN2 = 0.693359375, -2.1219444005469057e-4  # in two parts, of which the first has few bits
 
 
+def machine(name: str, a: Array, b: Array) -> Array:
+    """The hardware's "divide" or "fmod". With integers they round towards 0, and some trap."""
+    b = b if b.dtype.kind == "f" else np.where((b == 0) | ((b < 0) & (b + 1 == 0)), 1, b)
+    return Symbol(Value("map", (), a.dtype, a.value, b.value, detail=name))
+
+
 def remainder(a: Array, b: Array) -> Array:
-    """With the sign of `b`. The hardware's has that of `a`, and traps on some integers."""
-    divisor: Array = b if b.dtype.kind == "f" else np.where((b == 0) | (b + 1 == 0), 1, b)
-    rest = Symbol(Value("map", (), a.dtype, a.value, divisor.value, detail="fmod"))
+    """With the sign of `b`."""
+    rest = machine("fmod", a, b)
     return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+def floor_divide(a: Array, b: Array) -> Array:
+    """As NumPy finds it, so that a = b * (a // b) + a % b even where a / b is rounded."""
+    rest = machine("fmod", a, b)
+    whole = machine("divide", a - rest, b)
+    whole = np.where((rest != 0) & ((rest < 0) != (b < 0)), whole - 1, whole)
+    if b.dtype.kind == "f":
+        return np.where(b == 0, a / b, np.rint(whole))
+    return np.where(b == 0, 0, np.where((b < 0) & (b + 1 == 0), -a, whole))
 
 
 def place(index: Array, length: Array) -> Array:
@@ -42,6 +57,7 @@ EVERYWHERE: Formulas = {
     "isfinite": lambda x: x - x == 0 if x.dtype.kind == "f" else x == x,
     "invert": lambda x: x ^ ~np.zeros((), x.dtype),
     "remainder": remainder,
+    "floor_divide": floor_divide,
     "place": place,
 }
 

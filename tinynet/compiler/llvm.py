@@ -19,7 +19,7 @@ ARITHMETIC = {  # for floats, signed and unsigned integers
     "add": "fadd add add",
     "subtract": "fsub sub sub",
     "multiply": "fmul mul mul",
-    "divide": "fdiv - -",
+    "divide": "fdiv sdiv udiv",
     "fmod": "frem srem urem",
     "bitwise_and": "- and and",
     "bitwise_or": "- or or",

@@ -16,12 +16,13 @@ from tinynet.autodiff import Axes, Shape
 from tinynet.backend import mode
 from tinynet.compiler import values
 from tinynet.compiler.values import INDEX, Unsupported, Value, cast, constant, mapped
+from tinynet.spellings import Size
 
 BOOL = np.dtype(bool)
 UFUNCS = """
 add subtract multiply divide negative absolute square sqrt power exp expm1 log log1p tanh sin cos
-floor ceil rint sign remainder maximum minimum less less_equal greater greater_equal equal not_equal
-isnan isfinite bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+floor ceil rint sign remainder floor_divide maximum minimum less less_equal greater greater_equal
+equal not_equal isnan isfinite bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
 """
 ON_MASKS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_not": "invert"}
 ON_MASKS |= {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
@@ -49,7 +50,7 @@ def value_of(x: Any, dtype: Any = None) -> Value:
 
 def typed(x: Any) -> Any:
     """As in NumPy, a Python number takes the type of the array that it meets."""
-    return type(x) if type(x) in (int, float) else value_of(x).dtype
+    return int if type(x) is Size else type(x) if type(x) in (int, float) else value_of(x).dtype
 
 
 def applied(ufunc: np.ufunc, *operands: Any) -> Value:
@@ -67,7 +68,9 @@ def applied(ufunc: np.ufunc, *operands: Any) -> Value:
         return constant(ufunc(*known) if len(known) == len(inputs) else 0, dtype, shape)
     if name == "power" and inputs[1].kind == "constant" and is_simple_power(known[0]):
         return simple_power(Symbol(inputs[0]), float(known[0]), inputs[1].shape)
-    if dtype.kind != "f" and name in ("power", "floor", "ceil", "rint"):
+    if dtype.kind != "f" and name in ("floor", "ceil", "rint"):
+        return inputs[0]
+    if dtype.kind != "f" and name == "power":
         raise Unsupported(name)
     return (name == "add" and values.sum_of_parts(*inputs)) or mapped(name, dtype, *inputs)
 

@@ -1,5 +1,8 @@
 """The mathematics, in plain array code. Names follow `keras.ops`."""
 
+from typing import NoReturn
+
+from tinynet import spellings
 from tinynet.ops.activation import linear, log_softmax, relu, sigmoid, softmax, tanh
 from tinynet.ops.arrays import (
     argmax,
@@ -25,14 +28,19 @@ from tinynet.ops.conv_transpose import conv_transpose
 from tinynet.ops.core import (
     absolute,
     add,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
     broadcast_to,
     cast,
     divide,
+    floor_divide,
     log,
     matmul,
     max,
     mean,
     min,
+    mod,
     multiply,
     negative,
     power,
@@ -100,3 +108,7 @@ from tinynet.ops.rectifiers import (
 from tinynet.ops.rectifiers import silu as swish
 from tinynet.ops.shaping import flip, moveaxis, repeat, split, take, tile, unstack
 from tinynet.ops.windows import Window, col2im, im2col
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise spellings.missing("ops", name)

@@ -12,10 +12,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinynet import backend
-from tinynet.autodiff import Axes, Primitive, Rule, Shape, Tensor, composite, op, selection
+from tinynet.autodiff import Axes, Op, Primitive, Rule, Shape, Tensor, composite, op, selection
 from tinynet.backend import mode
 
 Index = tuple[Any, ...]  # integers, slices, None, ... and tensors
+
+
+def keeping_integers(function: Callable[..., Tensor]) -> Op:
+    """Declare a composite that gets integers as they are, where another would get floats."""
+    declared = composite(function)
+    declared.keeps_integers = True
+    return declared
 
 
 @selection
@@ -59,6 +66,18 @@ def divide(x1: Tensor, x2: Tensor) -> Primitive:
     return x1.data / x2.data, lambda g, y: g / x2, lambda g, y: -g * y / x2
 
 
+@keeping_integers
+def floor_divide(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 // x2, which has no slope."""
+    return stepwise(x1, x2, function=np.floor_divide)
+
+
+@op
+def mod(x1: Tensor, x2: Tensor) -> Primitive:
+    """x1 % x2, which has the sign of x2."""
+    return x1.data % x2.data, lambda g, y: g, lambda g, y: -g * (x1 // x2)
+
+
 @op
 def log(x: Tensor) -> Primitive:
     return np.log(x.data), lambda g, y: g / x
@@ -84,7 +103,7 @@ def matrix_product(a: Tensor, b: Tensor) -> Primitive:
     )
 
 
-@composite
+@keeping_integers
 def matmul(x1: Tensor, x2: Tensor) -> Tensor:
     """As in NumPy, a vector on the left counts as a row and one on the right as a column."""
     if 0 in (x1.ndim, x2.ndim) or x1.shape[-1] != x2.shape[-2 if x2.ndim > 1 else 0]:
@@ -92,9 +111,6 @@ def matmul(x1: Tensor, x2: Tensor) -> Tensor:
     if x2.ndim == 1:
         return matmul(x1, x2[:, None])[..., 0]
     return matrix_product(x1[None], x2)[..., 0, :] if x1.ndim == 1 else matrix_product(x1, x2)
-
-
-matmul.keeps_integers = True
 
 
 @op
@@ -193,6 +209,24 @@ def join(*xs: Tensor, axis: int) -> Primitive:
 def stepwise(*xs: Tensor, function: Callable[..., Any]) -> Primitive:
     """One of NumPy's functions whose results are masks or steps, and so have no gradient."""
     return (function(*(x.data for x in xs)),)
+
+
+@keeping_integers
+def bitwise_and(x: Tensor, y: Tensor) -> Tensor:
+    """x & y, for masks or integers."""
+    return stepwise(x, y, function=np.bitwise_and)
+
+
+@keeping_integers
+def bitwise_or(x: Tensor, y: Tensor) -> Tensor:
+    """x | y, for masks or integers."""
+    return stepwise(x, y, function=np.bitwise_or)
+
+
+@keeping_integers
+def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
+    """x ^ y, for masks or integers."""
+    return stepwise(x, y, function=np.bitwise_xor)
 
 
 @selection

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinynet import ops
 from tinynet.autodiff import Axes, Tensor, as_tensor
+from tinynet.methods import FUNCTIONS
 from tinynet.numpy_calls import WITH_OPS
 from tinynet.ops.core import axes_of, identity
 from tinynet.ops.maths import root
@@ -18,11 +19,13 @@ def reduction(op: Any) -> Any:
 
 
 def var(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    return ops.var(a, axis, keepdims) * correction(a, axis, ddof)
+    variance = ops.var(a, axis, keepdims)
+    return variance * correction(a, axis, ddof) if ddof else variance
 
 
 def std(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    return ops.std(a, axis, keepdims) * math.sqrt(correction(a, axis, ddof))
+    deviation = ops.std(a, axis, keepdims)
+    return deviation * math.sqrt(correction(a, axis, ddof)) if ddof else deviation
 
 
 def correction(x: Tensor, axis: Axes, ddof: float) -> float:
@@ -83,7 +86,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
 
 SAME_NAME = """
 add subtract multiply divide power matmul negative absolute square sqrt exp expm1 log log1p sin cos
-tanh maximum minimum
+tanh maximum minimum mod
 """
 WITH_OPS |= {getattr(np, name): getattr(ops, name) for name in SAME_NAME.split()}
 WITH_OPS |= {
@@ -135,3 +138,5 @@ WITH_OPS |= {
 # NumPy 2.0 has only some of these.
 NEWER = {"astype": lambda x, dtype: ops.cast(x, dtype), "unstack": ops.unstack}
 WITH_OPS |= {getattr(np, name): op for name, op in NEWER.items() if hasattr(np, name)}
+
+FUNCTIONS |= vars(ops) | {"var": var, "std": std, "clip": clip}

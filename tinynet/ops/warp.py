@@ -66,6 +66,7 @@ def draws(key: Array, images: int) -> Array:
 def random_warp(
     x: Tensor, /, motion: Motion, key: Array, is_bilinear: bool, fill_mode: int, fill_value: float
 ) -> Tensor:
+    """Turn, shift, zoom and flip each of (images, height, width, channels) by a draw of its own."""
     images, height, width, _ = x.shape
     u, v = draws(key, images).T[..., None, None]
     n, i, j = (mode.xp.arange(length) for length in x.shape[:3])

@@ -65,6 +65,7 @@ GRADIENT_CASES = {
     "multiply": [Case(lambda a, b: a * b, (4, 1), (1, 4))],
     "absolute": [Case(ops.abs, (5,))],
     "divide": [Case(lambda a, b: a / b, (2, 3), positive(3))],
+    "mod": [Case(lambda a, b: 4 * a % b, (2, 3), positive(3))],
     "log": [Case(ops.log, positive(4))],
     "power": [Case(lambda a, b: a**b, positive(2, 3), (3,)), Case(lambda x: x**3, (4,))],
     "matrix_product": [Case(ops.matmul, (3, 4), (4, 2)), Case(ops.matmul, (2, 1, 3, 4), (3, 4, 2))],
@@ -123,6 +124,10 @@ GRADIENT_CASES = {
     "hits": labelled(hits, 3, 4),
     # These have no slope, and must add none to that of what they multiply.
     "stepwise": [Case(lambda x: x * (x > 0) + x * ops.floor(x), (9,))],
+    "floor_divide": [Case(lambda a, b: a * (4 * a // b), (2, 3), positive(3))],
+    "bitwise_and": [Case(lambda x: x * ((x > -1) & (x < 1)), (9,))],
+    "bitwise_or": [Case(lambda x: x * ((x < -1) | ~(x < 0)), (9,))],
+    "bitwise_xor": [Case(lambda x: x * ((x > -1) ^ (x > 1)), (9,))],
     "copy": [Case(lambda x: x * ops.sign(x).detach(), (5,))],
     "filled_like": [Case(lambda x: x * ops.ones_like(x), (3,))],
     **{
