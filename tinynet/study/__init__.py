@@ -2,6 +2,7 @@
 
 import sys
 
+from tinynet.plots.probes import adversarial_images, grad_cam_maps, saliency_maps
 from tinynet.study import reports
 from tinynet.study.anomalies import detect_anomaly
 from tinynet.study.graph import draw_graph
