@@ -16,6 +16,7 @@ from tinynet.autodiff import Node, Shape, Tensor, wrap
 from tinynet.backend import Array, mode
 from tinynet.compiler.entries import Entry, Input, Spec
 from tinynet.cuts import Cuts, merged, serials
+from tinynet.spellings import Size
 
 T = TypeVar("T")
 new_object, ref = object.__new__, weakref.ref
@@ -52,7 +53,7 @@ class Placeholder(Tensor):
     @property
     def dtype(self) -> np.dtype: return self._spec.dtype
     @property
-    def size(self) -> int: return math.prod(self._spec.shape)
+    def size(self) -> int: return Size(math.prod(self._spec.shape))
     # fmt: on
 
     @when_asked

@@ -1,55 +1,109 @@
 """The ways in which a data set's images were made, and making a picture the same way.
 
-digit    MNIST's: light ink on black, fitted to 20x20 and centred by mass in 28x28.
-cutout   Fashion-MNIST's: a light object on black, which spans the frame one way.
-plain    The whole picture, scaled to the size of the images.
+digit        MNIST's: light ink on black, fitted to 20 of 28 pixels and centred by mass.
+large-digit  EMNIST's: fitted to 24 of 28 pixels.
+full-digit   USPS's and scikit-learn's: a broad stroke that spans the frame.
+cutout       Fashion-MNIST's: a light object on black, which spans the frame one way.
+plain        The whole picture, scaled to the size of the images.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tinynet.pictures import ink
+from tinynet.pictures.marks import Mark, joined
 from tinynet.pictures.reading import read
+from tinynet.pictures.writing import digits_on
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FORMS = ("digit", "cutout", "plain")
 FRAME, BOX = 28, 20
+# A digit's size, as a share of the frame, and its pen's width, as a share of that size.
+DIGIT_FORMS = {"digit": (BOX / FRAME, 0.13), "large-digit": (6 / 7, 0.15), "full-digit": (1, 0.19)}
+FORMS = (*DIGIT_FORMS, "cutout", "plain")
 
 
 def form_of(images: np.ndarray) -> str:
     """The form that nearly all of a data set's images have."""
+    if images.ndim != 3:
+        return "plain"
     sample = images[:: 1 + len(images) // 200]
-    for form, has_form in (("digit", is_digit), ("cutout", is_cutout)):
-        if images.ndim == 3 and np.mean([has_form(image) for image in sample]) > 0.9:
+    if np.mean(list(map(is_digit, sample))) > 0.9:
+        return "digit"
+    if images.shape[1] == images.shape[2] and np.mean(list(map(is_a_stroke, sample))) > 0.8:
+        size = np.median([extent(image) for image in sample])
+        form = min(DIGIT_FORMS, key=lambda form: abs(DIGIT_FORMS[form][0] - size))
+        if abs(DIGIT_FORMS[form][0] - size) < 0.05 and is_centred(sample.mean(0), 0.05):
             return form
-    return "plain"
+    return "cutout" if np.mean(list(map(is_cutout, sample))) > 0.9 else "plain"
+
+
+def form_for(paths: Sequence[str | Path]) -> str:
+    """The form "digit" if nearly each of these pictures shows one written character, or "plain"."""
+    sample = paths[:: 1 + len(paths) // 40]
+    return "digit" if np.mean([shows_a_character(read(path)) for path in sample]) > 0.8 else "plain"
+
+
+def shows_a_character(picture: "Image") -> bool:
+    picture.thumbnail((256, 256))
+    picture = on_ground(picture, ground_behind(picture))
+    if len(digits := digits_on(picture)) != 1:
+        return False
+    digit = digits[0]
+    grey = np.array(picture.convert("L"), np.float32)
+    grey[digit.top : digit.bottom, digit.left : digit.right][digit.ink > 0] = np.nan
+    is_bare = np.nanmedian(np.abs(np.diff(grey))) < 4
+    return is_bare and ink.pen_width(digit.ink > 0.35 * digit.peak) < 0.22 * digit.size
 
 
 def check_form(form: str, shape: tuple[int, ...]) -> None:
-    fits = {"digit": tuple(shape) == (FRAME, FRAME), "cutout": len(shape) == 2, "plain": True}
+    """Raise unless images of `shape` can have `form`."""
+    is_square = len(shape) == 2 and shape[0] == shape[1] >= 4
+    fits = {**dict.fromkeys(DIGIT_FORMS, is_square), "cutout": len(shape) == 2, "plain": True}
     if not fits.get(form):
         raise ValueError(f"Images of shape {shape} cannot have the form {form!r}.")
 
 
 def prepare(path: str | Path, shape: tuple[int, ...] = (28, 28), form: str = "digit") -> np.ndarray:
-    """A picture file as uint8 pixels of `shape`: (height, width), or (height, width, 3)."""
+    """A picture file as uint8 pixels of `shape`: (height, width), or (height, width, 3).
+
+    All its writing counts as one character. `find` gives each digit of a page.
+    """
     check_form(form, shape)
-    picture = read(path) if isinstance(path, str | Path) else path
+    if (image := as_a_whole(picture := read(path), shape, form)) is not None:
+        return image
+    digits = written_on(picture, path)
+    heaviest = max(digit.weight for digit in digits)
+    return as_digit(joined([d for d in digits if d.weight > 0.3 * heaviest]), shape[0], form)
+
+
+def as_a_whole(picture: "Image", shape: tuple[int, ...], form: str) -> np.ndarray | None:
+    """None if digits must be looked for."""
     if form == "plain":
         picture = on_ground(picture, 255).convert("RGB" if len(shape) == 3 else "L")
         return resized(np.asarray(picture), *shape[:2])
+    if form != "cutout" and picture.size != tuple(shape):
+        return None
     grey = np.asarray(on_ground(picture, ground_behind(picture)).convert("L"))
     if form == "cutout":
         return as_cutout(grey, *shape)
-    if is_digit(grey):
-        return grey
-    if (strokes := ink.strokes(grey)) is None:
-        raise ValueError(f"{path}: no digit found.")
-    return as_digit(strokes)
+    if form == "digit" and len(grey) == FRAME:
+        return grey if is_digit(grey) else None
+    is_made = abs(extent(grey) - DIGIT_FORMS[form][0]) < 0.15 and is_centred(grey, 0.15)
+    return grey if is_made and np.median(corners(grey)) < 64 else None
+
+
+def written_on(picture: "Image", name: object) -> list[Mark]:
+    try:
+        if not (digits := digits_on(on_ground(picture, ground_behind(picture)))):
+            raise ValueError("no digit found.")
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return digits
 
 
 def on_ground(picture: "Image", level: int) -> "Image":
@@ -89,20 +143,58 @@ def centre_of_mass(image: np.ndarray) -> np.ndarray:
     return (np.indices(image.shape) * image).sum((1, 2)) / image.sum()
 
 
+def extent(image: np.ndarray) -> float:
+    """The share of the frame that the ink spans."""
+    return max(image[ink.bounds(image > 32)].shape) / len(image) if image.max() > 32 else 0
+
+
+def is_centred(image: np.ndarray, slack: float) -> bool:
+    return bool(np.abs((centre_of_mass(image) + 0.5) / len(image) - 0.5).max() <= slack)
+
+
 def is_digit(image: np.ndarray) -> bool:
     if image.shape != (FRAME, FRAME) or image.max() < 128 or np.median(image) > 0:
         return False
-    is_centred = np.abs(centre_of_mass(image) - FRAME // 2).max() <= 1
-    return is_centred and BOX - 3 <= max(image[ink.bounds(image > 32)].shape) <= BOX
+    is_in_place = np.abs(centre_of_mass(image) - FRAME // 2).max() <= 1
+    return is_in_place and BOX - 3 <= round(extent(image) * FRAME) <= BOX
 
 
-def as_digit(strokes: np.ndarray) -> np.ndarray:
-    small = fitted(strokes, BOX, BOX)
-    image = np.zeros((FRAME, FRAME), np.uint8)
-    corner = np.rint(FRAME // 2 - centre_of_mass(small)).astype(int)
-    top, left = np.clip(corner, 0, FRAME - np.array(small.shape))
+def is_a_stroke(image: np.ndarray) -> bool:
+    """Bright and narrow, on black."""
+    if image.max() < 128 or np.median(corners(image)) > 8:
+        return False
+    large = resized(image, 32, 32)
+    is_ink = large > 0.4 * large.max()
+    return ink.pen_width(is_ink) < 0.27 * 32 and np.mean(large > 32) < 2.2 * is_ink.mean()
+
+
+def as_digit(digit: Mark, side: int, form: str) -> np.ndarray:
+    share, pen = DIGIT_FORMS[form]
+    strokes = np.minimum(digit.ink / digit.peak, 1)
+    strokes = np.rint(255 * thickened(strokes, pen, pen * 0.55 if side > 16 else pen))
+    small = fitted(strokes.astype(np.uint8), round(share * side), round(share * side))
+    spare = side - np.array(small.shape)
+    # MNIST's centre is half a pixel past the middle.
+    corner = side // 2 - centre_of_mass(small) if form == "digit" else spare / 2
+    top, left = np.clip(np.rint(corner).astype(int), 0, spare)
+    image = np.zeros((side, side), np.uint8)
     image[top : top + small.shape[0], left : left + small.shape[1]] = small * (255 / small.max())
     return image
+
+
+def thickened(strokes: np.ndarray, pen: float, thinnest: float) -> np.ndarray:
+    """A fine pen would fade away when the digit is shrunk. Widths are shares of its size."""
+    from scipy import ndimage
+
+    width, size = ink.pen_width(strokes > 0.35), max(strokes.shape)
+    if width >= thinnest * size:
+        return strokes
+    radius = (pen * size - width) / 2 / (1 - pen)
+    distance = ndimage.distance_transform_edt(
+        np.pad(strokes <= 0.35, int(radius + 1), constant_values=True)
+    )
+    wider = np.clip(radius + 1 - distance, 0, 1)
+    return wider[ink.bounds(wider > 0.2)]
 
 
 def corners(image: np.ndarray) -> np.ndarray:

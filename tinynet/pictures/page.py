@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tinynet.pictures.forms import prepare
+from tinynet.pictures.forms import as_a_whole, as_digit, check_form, written_on
+from tinynet.pictures.marks import Mark, in_rows
 from tinynet.pictures.reading import read
 
 if TYPE_CHECKING:
@@ -26,13 +27,37 @@ class Page:
 
     def text(self, labels: Sequence[object]) -> str:
         """The labels as they stand on the page."""
-        return "".join(f"{gap}{label}" for gap, label in zip(self.gaps, labels, strict=True))
+        words = list(map(str, labels))
+        between = " " * any(len(word) > 1 for word in words)
+        parts = (part for gap, word in zip(self.gaps, words) for part in (gap or between, word))
+        return "".join(parts).removeprefix(between)
 
 
 def find(
     source: "str | Path | Image", shape: tuple[int, ...] = (28, 28), form: str = "digit"
 ) -> Page:
     """Each digit of a picture as uint8 pixels of `shape`. Other forms give the picture whole."""
+    check_form(form, shape)
+    is_path = isinstance(source, str | Path)
     picture = read(source) if isinstance(source, str | Path) else source
     size = picture.info.get("full_size", picture.size)
-    return Page(picture, size, prepare(picture, shape, form)[None], [(0, 0, *size)], [""])
+    if (image := as_a_whole(picture, shape, form)) is not None:
+        return Page(picture, size, image[None], [(0, 0, *size)], [""])
+    rows = in_rows(written_on(picture, source if is_path else "The picture"))
+    digits = [digit for row in rows for digit in row]
+    boxes = np.array([(d.left, d.top, d.right, d.bottom) for d in digits])
+    boxes = np.rint(boxes * np.tile(np.divide(size, picture.size), 2)).astype(int)
+    images = np.stack([as_digit(digit, shape[0], form) for digit in digits])
+    gaps = [gap for row in rows for gap in ("\n", *spaces_in(row))]
+    return Page(picture, size, images, list(map(tuple, boxes.tolist())), ["", *gaps[1:]])
+
+
+def spaces_in(row: list[Mark]) -> list[str]:
+    """A space is a gap that is wide for these digits, and wider than the row's narrow ones."""
+    if len(row) < 2:
+        return []
+    height = np.median([digit.height for digit in row])
+    # A 1 has the room of any other digit.
+    widths = np.maximum([digit.width for digit in row], 0.6 * height)
+    gaps = np.diff([(d.left + d.right) / 2 for d in row]) - (widths[1:] + widths[:-1]) / 2
+    return [" " * int(gap > max(np.quantile(gaps, 0.25), 0) + 0.8 * height) for gap in gaps]

@@ -1,0 +1,208 @@
+"""Gathering blots of ink into digits, and digits into rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinynet.pictures.ink import FAINTEST, blots_in, bounds, peak_of, pen_width, spread, typical
+
+MOST_BLOTS = 10_000
+
+
+@dataclass(eq=False)
+class Mark:
+    """Some ink, cropped, and where that lies in the picture."""
+
+    ink: np.ndarray
+    top: int
+    left: int
+
+    def __post_init__(self) -> None:
+        self.peak = peak_of(self.ink)
+        rows, columns = bounds(self.ink > 0.2 * self.peak)
+        self.ink = self.ink[rows, columns]
+        self.top, self.left = self.top + int(rows.start), self.left + int(columns.start)
+        self.height, self.width = self.ink.shape
+        self.bottom, self.right = self.top + self.height, self.left + self.width
+        self.size, self.weight = max(self.ink.shape), float(self.ink.sum())
+
+
+def joined(marks: list[Mark]) -> Mark:
+    top, left = min(m.top for m in marks), min(m.left for m in marks)
+    shape = max(m.bottom for m in marks) - top, max(m.right for m in marks) - left
+    ink = np.zeros(shape, np.float32)
+    for m in marks:
+        place = ink[m.top - top : m.bottom - top, m.left - left : m.right - left]
+        np.maximum(place, m.ink, out=place)
+    return Mark(ink, top, left)
+
+
+def usual_height(marks: list[Mark]) -> float:
+    # By the root of the weight, neither many specks nor one large stain decides.
+    return typical([m.height for m in marks], [m.weight**0.75 for m in marks])
+
+
+def digits_in(ink: np.ndarray, sheet: np.ndarray, faintest: float) -> list[Mark]:
+    marks = without_scraps(marks_in(ink, faintest), sheet)
+    if not marks:
+        return []
+    marks = mended(marks)
+    height, peak = usual_height(marks), typical(*zip(*((m.peak, m.weight) for m in marks)))
+    if height < max(5, max(ink.shape) / 150):  # dust
+        return []
+    marks = [m for m in marks if m.height > 0.42 * height and m.width < 12 * m.height]
+    # Among many digits, a faint one is another pen's. Beside a few, it is a crease or a shadow.
+    is_crowded = len(marks) > 8
+    marks = [m for m in marks if m.peak > (0.2 if is_crowded else 0.4) * peak]
+    marks = [m for m in marks if m.height < 3 * height or not is_crowded]
+    return [part for mark in marks for part in parted(mark, marks)]
+
+
+def marks_in(ink: np.ndarray, faintest: float) -> list[Mark]:
+    """Pens differ, so ink is measured against the darkest nearby."""
+    if (peak := peak_of(ink)) < faintest:
+        return []
+    step = 1 + max(ink.shape) // 128
+    coarse = np.pad(ink, [(0, -n % step) for n in ink.shape])
+    coarse = coarse.reshape(-1, step, coarse.shape[1]).max(1)
+    coarse = coarse.reshape(len(coarse), -1, step).max(2)
+    nearby = np.clip(spread(np.pad(coarse, 2), 2), max(0.4 * peak, FAINTEST), peak)
+    nearby = nearby.repeat(step, 0).repeat(step, 1)[: ink.shape[0], : ink.shape[1]]
+    blots, boxes = blots_in(ink > 0.25 * nearby)
+    is_dark = np.bincount(blots[ink > max(faintest, 0.25 * peak)], minlength=len(boxes) + 1) > 1
+    if is_dark.sum() > MOST_BLOTS:
+        raise ValueError(f"it has over {MOST_BLOTS:,} blots, too many for a page of digits.")
+    return [
+        Mark(ink[box] * (blots[box] == n), box[0].start, box[1].start)
+        for n, box in enumerate(boxes, 1)
+        if is_dark[n]
+    ]
+
+
+def without_scraps(marks: list[Mark], sheet: np.ndarray) -> list[Mark]:
+    """Without what is left of a box, or of the sheet's edge, along the border."""
+    from scipy import ndimage
+
+    step = 1 + max(sheet.shape) // 200
+    room = step * ndimage.distance_transform_edt(np.pad(sheet[::step, ::step], 1))[1:-1, 1:-1]
+
+    def is_scrap(mark: Mark) -> bool:
+        rows, columns = np.nonzero(mark.ink)
+        inward = room[(rows + mark.top) // step, (columns + mark.left) // step]
+        is_along = inward.max() < 2 * step + min(0.2 * mark.size, 0.15 * min(sheet.shape))
+        return inward.min() <= 2 * step and is_along
+
+    writing = [mark for mark in marks if not is_scrap(mark)]
+    # A picture that is cropped close has strokes along its border too.
+    tallest = max((mark.height for mark in writing), default=0)
+    is_roomy = 0.25 * max((mark.size for mark in marks), default=0) < tallest < 0.9 * len(sheet)
+    return writing if is_roomy else marks
+
+
+def mended(marks: list[Mark]) -> list[Mark]:
+    """Strokes that do not quite meet, and the crumbs of a pencil line, as whole digits."""
+    for reach in (0.03, 0.06, 0.12, 0.25):  # as a share of a digit's height; the nearest first
+        height = usual_height(marks)
+        marks = sorted(marks, key=lambda mark: -mark.weight)
+        boxes = np.array([(m.top, m.left, m.bottom, m.right) for m in marks])
+        is_free = np.ones(len(marks), bool)
+        for i in range(len(marks)):
+            tried = ~is_free | (np.arange(len(marks)) <= i)
+            while is_free[i]:
+                gaps = np.maximum(boxes[:, :2] - boxes[i, 2:], boxes[i, :2] - boxes[:, 2:]).max(1)
+                room = 1.5 + reach * max(height, marks[i].height)
+                if not len(near := np.flatnonzero((gaps <= room) & ~tried)):
+                    break
+                tried[j := near[gaps[near].argmin()]] = True
+                if belong_together(marks[i], marks[j], room, height if is_free.sum() > 6 else None):
+                    m = marks[i] = joined([marks[i], marks[j]])
+                    boxes[i], is_free[j] = (m.top, m.left, m.bottom, m.right), False
+        marks = [mark for mark, is_kept in zip(marks, is_free) if is_kept]
+    return marks
+
+
+def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
+    """`a` is the heavier. `usual` is a digit's height, where there are enough to tell it."""
+    height = max(a.bottom, b.bottom) - min(a.top, b.top)
+    width = max(a.right, b.right) - min(a.left, b.left)
+    shared = (a.width + b.width - width) / min(a.width, b.width)  # of the narrower one's columns
+    distance, is_crumb = distance_between(a, b), b.size < 0.15 * a.size
+    if distance > (room / 2 if is_crumb else room):
+        return False
+    if min(a.height, b.height) > 0.75 * height:  # side by side, unless they all but touch
+        return distance < 2 + 0.04 * height and width < 0.8 * height and shared > 0
+    is_a_bar = min(a.height / a.width, b.height / b.width) < 0.6
+    if height > 1.4 * max(a.height, b.height) and not is_a_bar:  # one above the other
+        return distance < 2 + 0.06 * height and (not usual or height < 1.5 * usual)
+    if shared > 0.4 or is_a_bar or is_crumb:
+        return width < 1.7 * height or width < 1.1 * max(a.width, b.width)
+    return distance < 2 + 0.15 * height and width < 1.1 * height and not has_a_loop(a, b)
+
+
+def distance_between(a: Mark, b: Mark) -> float:
+    places = []
+    for mark in (a, b):
+        rows, columns = np.nonzero(mark.ink > 0.2 * mark.peak)
+        places.append(np.c_[rows + mark.top, columns + mark.left])
+    from scipy import spatial
+
+    return float(spatial.KDTree(places[0]).query(places[1][:: 1 + len(places[1]) // 300])[0].min())
+
+
+def has_a_loop(*marks: Mark) -> bool:
+    """Whether the shortest is closed: a small 0, and no part of its neighbour."""
+    from scipy import ndimage
+
+    is_ink = min(marks, key=lambda mark: mark.height).ink > 0
+    return bool(ndimage.binary_fill_holes(is_ink).sum() > 1.2 * is_ink.sum())
+
+
+def parted(mark: Mark, others: list[Mark]) -> list[Mark]:
+    """Digits that touch, cut where least ink joins them."""
+    if mark.width < 1.15 * mark.height:
+        return [mark]
+    shapes = [m.width / m.height for m in others if m is not mark and m.width > 0.4 * m.height]
+    usual = float(np.median(shapes)) if len(shapes) > 1 else 1.15
+    if (count := int(mark.width / mark.height / usual + 0.25)) < 2:
+        return [mark]
+    pitch, columns = mark.width / count, np.arange(mark.width)
+    cost = mark.ink.sum(0) / (mark.peak * pen_width(mark.ink > 0.35 * mark.peak))
+    cut = int(np.argmin(cost + (3 * (columns / pitch - 1)) ** 2))
+    parts = (
+        Mark(mark.ink[:, :cut], mark.top, mark.left),
+        Mark(mark.ink[:, cut:], mark.top, mark.left + cut),
+    )
+    if min(part.height for part in parts) < 0.6 * mark.height:  # a long tail or bar
+        return [mark]
+    return [parts[0], *parted(parts[1], others)]
+
+
+def in_rows(marks: list[Mark]) -> list[list[Mark]]:
+    """From the left, each digit joins the row whose end it is most level with. Rows may slope."""
+    middles = np.array([complex(m.left + m.right, m.top + m.bottom) / 2 for m in marks])
+    slope = slope_of(middles, usual_height(marks))
+    level = dict(zip(marks, middles.imag - slope * middles.real))
+    rows: list[list[Mark]] = []
+    for mark in sorted(marks, key=lambda m: m.left + m.right):
+        misses = [
+            abs(np.mean([level[m] for m in row[-3:]]) - level[mark])
+            / max(mark.height, *(m.height for m in row[-3:]))
+            for row in rows
+        ]
+        if misses and min(misses) < 0.6:
+            rows[np.argmin(misses)].append(mark)
+        else:
+            rows.append([mark])
+    return sorted(rows, key=lambda row: np.mean([level[mark] for mark in row]))
+
+
+def slope_of(middles: np.ndarray, height: float) -> float:
+    """The median slope from a digit to the nearest one on its right."""
+    slopes = []
+    for middle in middles:
+        ways = middles - middle
+        ways = ways[(np.abs(ways.imag) < 0.5 * ways.real) & (np.abs(ways.imag) < height)]
+        if len(ways):
+            nearest = ways[ways.real.argmin()]
+            slopes.append(nearest.imag / nearest.real)
+    return float(np.median(slopes)) if slopes else 0
