@@ -112,9 +112,11 @@ class Network(Layer):
 
     @property
     def layers(self) -> list[Layer]:
+        """The layers directly inside the model."""
         return [layer for layer in self.sublayers() if not isinstance(layer, Arithmetic)]
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """One of `layers`, by its name or its place."""
         layers = self.layers
         if (name is None) == (index is None):
             raise ValueError("get_layer takes either a name or an index.")
@@ -124,22 +126,40 @@ class Network(Layer):
         wanted, names = index if name is None else name, [layer.name for layer in layers]
         raise ValueError(f"{self.name!r} has no layer {wanted!r}. Its layers are {names}.")
 
-    # fmt: off
     @property
-    def input(self) -> Any: return self._graph().inputs
+    def input(self) -> Any:
+        """The symbol that the model takes, or a list or dict of them."""
+        return self._graph().inputs
+
     @property
-    def output(self) -> Any: return self._graph().outputs
+    def output(self) -> Any:
+        """The symbol that the model gives, or a list or dict of them."""
+        return self._graph().outputs
+
     @property
-    def inputs(self) -> list[Symbol]: return nests.flatten(self.input)
+    def inputs(self) -> list[Symbol]:
+        """`input` as a flat list."""
+        return nests.flatten(self.input)
+
     @property
-    def outputs(self) -> list[Symbol]: return nests.flatten(self.output)
+    def outputs(self) -> list[Symbol]:
+        """`output` as a flat list."""
+        return nests.flatten(self.output)
+
     @property
-    def input_names(self) -> list[str]: return names_of(self.input)
+    def input_names(self) -> list[str]:
+        """The name of each of `inputs`."""
+        return names_of(self.input)
+
     @property
-    def input_shape(self) -> Any: return shapes_of(self.input)
+    def input_shape(self) -> Any:
+        """The shape of `input`, with None for the batch size."""
+        return shapes_of(self.input)
+
     @property
-    def output_shape(self) -> Any: return shapes_of(self.output)
-    # fmt: on
+    def output_shape(self) -> Any:
+        """The shape of `output`, with None for the batch size."""
+        return shapes_of(self.output)
 
     def _graph(self) -> Graph:
         if self.graph is None:
@@ -161,6 +181,7 @@ class Network(Layer):
         show_trainable: bool = False,
         **others: Any,
     ) -> None:
+        """Print each layer with its output shape and its number of weights."""
         refuse_unsupported("summary", **others)
         (print_fn or print)(summary_table(self, expand_nested, show_trainable))
 
@@ -172,6 +193,7 @@ class Network(Layer):
         return saving("architecture").model_from_config(cls, config)
 
     def to_json(self, **options: Any) -> str:
+        """The architecture, without weights, as Keras writes it."""
         return json.dumps(saving("architecture").describe(self), **options)
 
     def save(
@@ -181,7 +203,9 @@ class Network(Layer):
         saving("formats").save_model(self, filepath, overwrite, **options)
 
     def save_weights(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+        """Write the weights to a `.weights.h5` file."""
         saving("formats").save_weights(self, filepath, overwrite)
 
     def load_weights(self, filepath: str | os.PathLike[str], **options: Any) -> None:
+        """Take the weights from a file of weights or of a whole model."""
         saving("formats").load_weights(self, filepath, **options)

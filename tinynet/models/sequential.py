@@ -30,6 +30,7 @@ class Sequential(Model):
             self.trainable = False
 
     def add(self, layer: Layer | Symbol) -> None:
+        """Put a layer at the end."""
         self._extend([layer])
 
     def _extend(self, layers: Sequence[Any]) -> None:
