@@ -22,6 +22,7 @@ with uninterrupted():
         pictures,
         plots,
         preprocessing,
+        random,
         regularizers,
         saving,
         spellings,
@@ -30,6 +31,8 @@ with uninterrupted():
     )
     from tinynet.autodiff import Tensor, no_grad
     from tinynet.backend import get_backend, set_backend, use_backend
+    from tinynet.batching.jacobians import hessian, jacobian
+    from tinynet.batching.vmap import vmap
     from tinynet.compiler.function import jit
     from tinynet.layers import Input, Layer
     from tinynet.layers.variable import Variable
@@ -41,7 +44,7 @@ with uninterrupted():
     from tinynet.regularizers import Regularizer
     from tinynet.study import detect_anomaly, draw_graph, explain, reports
     from tinynet.study.gradcheck import gradcheck
-    from tinynet.transforms import grad, gradients
+    from tinynet.transforms import grad, gradients, jvp, value_and_grad, vjp
     from tinynet.user_ops import op
 
 __version__ = "0.2.0"

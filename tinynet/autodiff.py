@@ -20,7 +20,7 @@ import numpy as np
 
 from tinynet import backend, cuts, dtypes, methods, nests, numpy_calls, spellings, trials
 from tinynet.backend import Array, mode, setting
-from tinynet.cuts import Cut, serials
+from tinynet.cuts import Cut, noted, serials
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
@@ -87,7 +87,8 @@ class Tensor(methods.Methods, numpy_calls.ActsAsArray, cuts.Notes):
 
     @property
     def data(self) -> Array:
-        array = self.read(may_change=True)
+        """The array itself, outside the graph. An op computes its value from its inputs'."""
+        array = mode.blank or self.read(may_change=True)
         return backend.lend(array) if self.assignable or mode.trace else array
 
     @data.setter
@@ -99,6 +100,7 @@ class Tensor(methods.Methods, numpy_calls.ActsAsArray, cuts.Notes):
 
     @property
     def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has left here. Set it to None to start again."""
         if isinstance(self._grad, Cut):
             raise self._grad.error("this tensor")
         return self._grad
@@ -114,6 +116,7 @@ class Tensor(methods.Methods, numpy_calls.ActsAsArray, cuts.Notes):
         return values
 
     def item(self) -> Any:
+        """The one value, as a Python number."""
         return self.read().item()
 
     def detach(self) -> Tensor:
@@ -265,13 +268,6 @@ def holds_tracked(nest: Any) -> bool:
     return any(map(is_tracked, nests.flatten(nest)))
 
 
-def noted(value: Any) -> Any:
-    """For `user_ops`, which must know whether a gradient rule computed with NumPy's floats."""
-    if mode.numpy_operands is not None and hasattr(value, "dtype") and value.dtype.kind == "f":
-        mode.numpy_operands.append(value)
-    return value
-
-
 def frozen_index(key: Any) -> tuple[Any, ...]:
     """An index whose arrays are tensors that nobody can change."""
     parts = list(key) if isinstance(key, tuple) else [key]
@@ -314,7 +310,13 @@ class Node:
 
     def needs(self) -> list[bool]:
         """For each input, whether it wants a gradient."""
-        return [x is not None and x.requires_grad for x in self.inputs]
+        return [x is not None and x.requires_grad and x not in mode.ignored for x in self.inputs]
+
+
+def add_node(y: Tensor, op: Op, inputs: Inputs, rerun: Any, rules: Any, kernel: Any = None) -> None:
+    if cuts.note_use(y, inputs):
+        y.node = Node(next(serials), op, inputs, version_of(inputs), rerun, rules, kernel)
+        y.requires_grad = True
 
 
 class Op:
@@ -342,8 +344,8 @@ class Op:
             if self.is_builtin:
                 spellings.refuse_keywords(named)
             args += tuple(named.pop(key) for key in self.input_names[len(args) :] if key in named)
-        if mode.trace:  # under `tn.jit`
-            return mode.trace.record(self, args, named)
+        if transform := mode.vmap or mode.trace:  # under `tn.vmap` or `tn.jit`
+            return transform.record(self, args, named)
         return self.run(args, named, backend.kernels if mode.kernels else {})
 
     def run(self, args: Inputs, named: dict[str, Any], kernels: Mapping[str, Kernel]) -> Tensor:
@@ -366,10 +368,8 @@ class Op:
             return self.evaluate(inputs, settings, named)  # its parts leave their own nodes
 
         y = wrap(value)
-        if rules and cuts.note_use(y, inputs):
-            rerun, version = functools.partial(self.again, settings, named), version_of(inputs)
-            y.node = Node(next(serials), self, inputs, version, rerun, rules, kernel)
-            y.requires_grad = True
+        if rules:
+            add_node(y, self, inputs, functools.partial(self.again, settings, named), rules, kernel)
         if mode.watcher:
             mode.watcher.forward(self, inputs, y, kernel)
         return y
@@ -435,7 +435,7 @@ def backpropagate(
 
 def input_gradients(y: Tensor, g: Tensor) -> Shares:
     """One step back: from the gradient of an op's result to those of its tracked inputs."""
-    node = y.node
+    node = mode.vmap.node_for(y, g) if mode.vmap else y.node
     assert node
     if node.version != y.version + version_of(node.inputs):
         what, name = "The result" if y.version else "An input", node.op.name
@@ -447,7 +447,7 @@ def input_gradients(y: Tensor, g: Tensor) -> Shares:
         shares = [(x, unbroadcast(as_tensor(rule(g, y)), x, node.op)) for x, rule in wanted]
     else:
         shares = node.kernel.backward(node, g) or by_rerunning(node, g, False, y)
-    if mode.watcher:
+    if mode.watcher and not mode.vmap:
         mode.watcher.backward(y, g, [share for _, share in shares])
     return shares
 

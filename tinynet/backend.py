@@ -9,7 +9,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -52,6 +52,9 @@ class Mode(threading.local):
     stepping = False  # inside a model's step, which must not look at values: a GPU would wait
     watcher: Any = None  # is told of each op, forward and backward
     trace: Trace | None = None
+    vmap: Any = None  # the innermost `tn.vmap` that is running, which takes the ops before a trace
+    blank: Any = None  # stands for every array, while `tn.vmap` asks an op for its gradient rules
+    ignored: Container[Any] = ()  # by a backward pass: the tensors that lead to no wanted gradient
     symbols: Any = None  # while compiling, the array module whose arrays have no values
     tape: Any = None  # takes the kernels' launches, in place of the hardware
     rerunning = False  # compiled ops, for their gradients
@@ -69,7 +72,7 @@ class Mode(threading.local):
 
     @property
     def xp(self) -> Any:
-        return self.symbols or xp
+        return self.blank or self.symbols or xp
 
 
 mode = Mode()
@@ -108,6 +111,7 @@ def settle() -> None:
 
 
 def get_backend() -> str:
+    """The name of the backend in use: "numpy", "numba" or "cupy"."""
     return name
 
 
@@ -158,7 +162,7 @@ def to_backend(array: Array) -> Array:
 
 def lend(array: Array) -> Array:
     """A view for a user to change. While it lives, `tn.jit` does not put off reading the array."""
-    if mode.symbols:
+    if mode.symbols or mode.blank:
         return array
     if (loan := lent.get(id(array))) and (view := loan()) is not None:
         return view
@@ -196,7 +200,10 @@ def varying(compute: Callable[[], float], dtype: DTypeLike) -> Array:
 
     Where `tn.jit` skips tinynet's own Python, it still calls `compute`.
     """
-    return mode.trace.varying(compute, dtype) if mode.trace else scalar(compute(), dtype)
+    number = mode.trace.varying(compute, dtype) if mode.trace else scalar(compute(), dtype)
+    if mode.vmap and dtype is np.uint32:
+        mode.vmap.note_key(number)
+    return number
 
 
 def wants_kernels(weights: Iterable[Any], rows: int) -> bool:
@@ -218,16 +225,20 @@ backend = get_backend
 
 
 def clear_session(free_memory: bool = True) -> None:
+    """As `utils.clear_session`: layers' default names start again."""
     import_module("tinynet.utils").clear_session()
 
 
 def floatx() -> str:
+    """The type that models compute in: "float32"."""
     return "float32"
 
 
 def epsilon() -> float:
+    """1e-7, which keeps losses from taking the logarithm of zero."""
     return 1e-7
 
 
 def image_data_format() -> str:
+    """Always "channels_last": images are (batch, height, width, channels)."""
     return "channels_last"

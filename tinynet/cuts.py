@@ -9,13 +9,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from tinynet.backend import mode
 
 if TYPE_CHECKING:
     from tinynet.autodiff import Tensor
 
+T = TypeVar("T")
 MOST_CUTS = 8  # that a tensor notes; a running sum of gradients would collect them for ever
 serials = count(1)  # put nodes and cuts in the order in which they were made
 
@@ -129,6 +130,13 @@ def note_copy(data: Tensor) -> None:
     if not isinstance(data, Notes):
         raise TypeError("tn.Tensor would drop these tensors' gradients. Use tn.ops.stack.")
     note_exit([data], "tn.Tensor", "Use the tensor itself, or call its .detach().")
+
+
+def noted(value: T) -> T:
+    """For `user_ops`, which must know whether a gradient rule computed with NumPy's floats."""
+    if mode.numpy_operands is not None and hasattr(value, "dtype") and value.dtype.kind == "f":
+        mode.numpy_operands.append(value)
+    return value
 
 
 def note_prediction(weights: Sequence[Tensor]) -> None:

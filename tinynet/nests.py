@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+Nest = Any
 
-def flatten(nest: Any) -> list[Any]:
+
+def flatten(nest: Nest) -> list[Any]:
     if isinstance(nest, dict):
         nest = list(nest.values())
     if isinstance(nest, (list, tuple)):
@@ -12,19 +14,37 @@ def flatten(nest: Any) -> list[Any]:
     return [nest]
 
 
-def apply(function: Callable[[Any], Any], nest: Any) -> Any:
-    """The same nest, with `function` applied to each leaf."""
+def apply(
+    function: Callable[[Any], Any], nest: Nest, is_leaf: Callable[[Any], bool] | None = None
+) -> Nest:
+    """The same nest, with `function` applied to each leaf. `is_leaf` can make one of a list."""
     if isinstance(nest, dict):
-        return {key: apply(function, part) for key, part in nest.items()}
-    if isinstance(nest, (list, tuple)):
-        parts = [apply(function, part) for part in nest]
-        if hasattr(nest, "_fields"):  # a named tuple
-            return type(nest)(*parts)
-        return parts if isinstance(nest, list) else tuple(parts)
+        return {key: apply(function, part, is_leaf) for key, part in nest.items()}
+    if isinstance(nest, (list, tuple)) and not (is_leaf and is_leaf(nest)):
+        return same_kind(nest, [apply(function, part, is_leaf) for part in nest])
     return function(nest)
 
 
-def pack(leaves: Iterable[Any], like: Any) -> Any:
+def apply_to_pairs(function: Callable[[Any, Nest], Any], outline: Nest, nest: Nest) -> Nest:
+    """`nest`, with `function(leaf, part)` in place of its part at each leaf of `outline`."""
+    if isinstance(outline, dict):
+        if isinstance(nest, dict) and nest.keys() == outline.keys():
+            return {key: apply_to_pairs(function, outline[key], x) for key, x in nest.items()}
+    elif not isinstance(outline, (list, tuple)):
+        return function(outline, nest)
+    elif isinstance(nest, (list, tuple)) and len(nest) == len(outline):
+        return same_kind(nest, [apply_to_pairs(function, *pair) for pair in zip(outline, nest)])
+    first, second = (apply(lambda _: "*", x) for x in (outline, nest))
+    raise ValueError(f"These must be nested alike: {first} and {second}.".replace("'*'", "*"))
+
+
+def same_kind(like: list[Any] | tuple[Any, ...], parts: list[Any]) -> Nest:
+    if hasattr(like, "_fields"):  # a named tuple
+        return type(like)(*parts)
+    return parts if isinstance(like, list) else tuple(parts)
+
+
+def pack(leaves: Iterable[Any], like: Nest) -> Nest:
     """Undo `flatten`."""
     remaining = iter(leaves)
     return apply(lambda _: next(remaining), like)

@@ -1,12 +1,29 @@
-"""Asking for gradients: of a tensor that has been computed, or of a function."""
+"""Asking for derivatives: of a tensor that has been computed, or of a function.
+
+A function's arguments and results may be nests: lists, tuples and dicts of tensors.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
 from typing import Any
 
-from tinynet import cuts
-from tinynet.autodiff import Tensor, as_tensor, backpropagate, gradient_in
+import numpy as np
+
+from tinynet import cuts, nests
+from tinynet.autodiff import (
+    Tensor,
+    add_node,
+    as_tensor,
+    backpropagate,
+    gradient_in,
+    is_tracked,
+)
 from tinynet.backend import mode, setting
-from tinynet.ops.core import cast, identity
+from tinynet.nests import Nest
+from tinynet.ops.core import cast, filled_like, identity
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
 
 
 def gradients(
@@ -39,63 +56,204 @@ def gradients(
 def checked_pass(
     output: Tensor, inputs: Sequence[Tensor], seed: Any, record: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The gradients of `inputs`, and all the tensors that the pass met."""
+    """The gradients of `inputs`, and all the tensors behind `output`, as far as those."""
     cuts.refuse_untracked(inputs)
-    wanted, stops, found, visited = set(inputs), dead_ends(inputs), {}, []
-    with setting(recording=record, cut=None):
-        for x, g in backpropagate(output, seed, stops):
-            visited.append(x)
-            if x in wanted:  # the rest are freed as the pass goes
-                found[x] = g
-    cuts.refuse_incomplete(output, inputs, visited)
-    return [gradient_in(found, x) for x in inputs], visited
+    wanted, stops = set(inputs), dead_ends(inputs)
+    graph = cuts.behind([output], lambda y: y not in stops)
+    has_others = any(not y.node and y not in wanted for y in graph)
+    ignored = set(graph) - made_from(wanted, graph) if has_others else set()
+    with setting(recording=record, cut=None, ignored=ignored):
+        found = {x: g for x, g in backpropagate(output, seed, stops | ignored) if x in wanted}
+    cuts.refuse_incomplete(output, inputs, graph)
+    return [gradient_in(found, x) for x in inputs], graph
 
 
 def dead_ends(inputs: Sequence[Tensor]) -> set[Tensor]:
     """The inputs that have no other behind them, so that a backward pass can stop there."""
-    if not (computed := {x for x in inputs if x.node}):
+    if not (computed := [x for x in inputs if x.node]):
         return set()
-    oldest, wanted = min(map(age, inputs)), set(inputs)
-    leads_on: set[Tensor] = set()
-    for y in sorted(cuts.behind(computed, lambda y: age(y) > oldest), key=age):
-        if any(x in wanted or x in leads_on for x in cuts.inputs_of(y)):
-            leads_on.add(y)
-    return computed - leads_on
+    oldest = min(map(age, inputs))
+    leads_on = made_from(inputs, cuts.behind(computed, lambda y: age(y) > oldest))
+    return {x for x in computed if leads_on.isdisjoint(cuts.inputs_of(x))}
+
+
+def made_from(sources: Iterable[Tensor], graph: list[Tensor]) -> set[Tensor]:
+    """`sources`, and the tensors of `graph` that have one of them behind."""
+    found = set(sources)
+    for y in sorted(graph, key=age):
+        if not found.isdisjoint(cuts.inputs_of(y)):
+            found.add(y)
+    return found
 
 
 def age(x: Tensor) -> int:
     return x.node.serial if x.node else 0
 
 
-def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """The function that gives the gradient of the scalar `f`. It nests: `grad(grad(f))`."""
-
-    def gradient_of_f(*args: Any, **named: Any) -> Any:
-        positions = [argnums] if isinstance(argnums, int) else argnums
-        arguments, outer_is_recording = list(args), mode.recording
-        with setting(recording=True, since=next(cuts.serials), cut=None):
-            for i in positions:
-                arguments[i] = as_argument(args[i])
-            inputs = [arguments[i] for i in positions]
-            with setting(arguments=(*mode.arguments, *inputs)):
-                output = as_tensor(f(*arguments, **named))
-            # Record only for a derivative that encloses this one: a leaf that is not ours shows it.
-            record = outer_is_recording and bool(leaves(output) - {*inputs})
-            slopes, _ = checked_pass(output, inputs, None, record)
-        return slopes[0] if isinstance(argnums, int) else tuple(slopes)
-
-    return gradient_of_f
+# ---- Transforms, which make a function of a function. Each is written with `vjp`.
 
 
-def as_argument(value: Any) -> Tensor:
-    x = as_tensor(value)
+def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The function that gives the gradient of the scalar `fun`. It nests: `grad(grad(fun))`."""
+    both = value_and_grad(fun, argnums, has_aux)
+
+    def gradient(*args: Any, **named: Any) -> Any:
+        value, slopes = both(*args, **named)
+        return (slopes, value[1]) if has_aux else slopes
+
+    return gradient
+
+
+def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The function that gives `(fun(x), gradient)`; with `has_aux`, `((value, aux), gradient)`."""
+
+    def value_and_gradient(*args: Any, **named: Any) -> Any:
+        y, pull, *aux = vjp_for(argnums, fun, args, named, has_aux)
+        if [getattr(x, "size", None) for x in nests.flatten(y)] != [1]:
+            raise ValueError(
+                f"Gradients start from a scalar, not shape {each(lambda x: x.shape, y)}. Sum it "
+                "first, or use tn.jacobian. To return more than the scalar, pass has_aux=True."
+            )
+        return (y, *aux) if has_aux else y, pull(each(lambda x: filled_like(x, 1), y))
+
+    return value_and_gradient
+
+
+def jvp(
+    fun: Function, primals: Sequence[Nest], tangents: Sequence[Nest], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and J @ tangents, its rate of change along them; then any aux."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("tn.jvp takes tuples, as in tn.jvp(f, (x,), (v,)).")
+    y, pull, *aux = vjp(fun, *primals, has_aux=has_aux)
+    # `pull` is u -> J.T @ u. That is linear, so its own `vjp`, at any u, is v -> J @ v.
+    _, push = vjp(pull, each(lambda x: filled_like(x, 0), y))
+    return y, *push(tangents), *aux
+
+
+def vjp(fun: Function, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)` and the function u -> u @ J, which gives a gradient for each primal; then
+    any aux."""
+    since = next(cuts.serials)
+    with setting(recording=True, since=since, cut=None):
+        arguments = tuple(each(as_argument, x) for x in primals)
+        inputs = tensors_in(arguments)
+        with setting(arguments=(*mode.arguments, *inputs)):
+            y, *aux = with_aux(fun(*arguments), has_aux)
+            y = nests.apply(lambda x: x if x is None else as_tensor(x), y)
+    for x in inputs:
+        vars(x)["is_watched"] = False
+
+    def pull(cotangent: Nest) -> tuple[Nest, ...]:
+        output, seeds = weighted(y, cotangent)
+        record = mode.recording and any(map(is_watched, cuts.behind([output, *seeds])))
+        with setting(since=since):
+            slopes = dict(zip(inputs, checked_pass(output, inputs, None, record)[0]))
+        return tuple(each(slopes.get, x) for x in arguments)
+
+    value, *aux = handed_back([y, *aux])
+    return value, pull, *aux
+
+
+def vjp_for(
+    argnums: Argnums, fun: Function, args: Sequence[Any], named: dict[str, Any], has_aux: bool
+) -> tuple[Any, ...]:
+    """`vjp` for some arguments, with the others held still."""
+    is_one = not isinstance(argnums, Iterable)
+    positions = np.atleast_1d(argnums).tolist()
+    if not all(-len(args) <= i < len(args) for i in positions):
+        raise TypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments.")
+    positions = [i % len(args) for i in positions]
+
+    def of_chosen(*chosen: Nest) -> Any:
+        given = dict(zip(positions, chosen))
+        return fun(*(given.get(i, x) for i, x in enumerate(args)), **named)
+
+    def pull(cotangent: Nest) -> Nest:
+        slopes = dict(zip(positions, pull_all(cotangent)))
+        return slopes[positions[0]] if is_one else tuple(slopes[i] for i in positions)
+
+    y, pull_all, *aux = vjp(of_chosen, *(args[i] for i in positions), has_aux=has_aux)
+    return y, pull, *aux
+
+
+def with_aux(result: Any, has_aux: bool) -> Sequence[Any]:
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("With has_aux=True, the function must return a pair: (result, aux).")
+    return result if has_aux else [result]
+
+
+def weighted(outputs: Nest, weights: Nest) -> tuple[Tensor, list[Tensor]]:
+    """A scalar whose gradient for each of `outputs` is its weight; and those weights."""
+    ys, seeds = list[Tensor](), list[Tensor]()
+
+    def note(y: Tensor | None, weight: Any) -> None:
+        if y is not None and weight is not None:
+            ys.append(y)
+            seeds.append(seed := as_tensor(weight, like=y))
+            if seed.shape != y.shape:
+                raise ValueError(f"A vector of shape {seed.shape} was given for one of {y.shape}.")
+
+    nests.apply_to_pairs(note, outputs, weights)
+    rules = [lambda g, y, seed=seed: seed for seed in seeds]
+    total = as_tensor(0.0)  # the backward pass never looks at its value
+    with setting(recording=True):
+        add_node(total, identity, tuple(ys), None, rules)
+    return total, seeds
+
+
+# ---- Keeping nested derivatives apart
+
+
+def as_argument(x: Tensor) -> Tensor:
     if x.requires_grad:
-        return identity(x)  # a node of its own keeps this derivative apart from an enclosing one
-    leaf = x.detach() if x.dtype.kind == "f" else cast(x, float)
-    leaf.requires_grad = True
-    leaf.assignable = False  # it is no parameter, so `x += 1` makes a new tensor
-    return leaf
+        own = identity(x)  # a node of its own keeps this derivative apart from an enclosing one
+    else:
+        own = x.detach() if x.dtype.kind == "f" else cast(x, float)
+        own.requires_grad = True
+        own.assignable = False  # it is no parameter, so `x += 1` makes a new tensor
+    vars(own)["is_watched"] = True
+    return own
 
 
-def leaves(output: Tensor) -> set[Tensor]:
-    return {x for x in cuts.behind([output]) if x.requires_grad and not cuts.inputs_of(x)}
+def is_watched(x: Tensor) -> bool:
+    """Whether it is a parameter, or the argument of a transform that is still running. Only what
+    depends on one of those can be differentiated again, and needs a graph."""
+    return vars(x).get("is_watched", x.requires_grad and not x.node)
+
+
+def handed_back(results: Nest) -> Nest:
+    """The results of a function, without the graph that served only its own derivative."""
+    graph = cuts.behind(filter(is_tracked, nests.flatten(results)))
+    kept, met = made_from(filter(is_watched, graph), graph), cuts.cuts_among(graph)
+
+    def hand_back(y: Any) -> Any:
+        if not is_tracked(y):
+            return y
+        if y in kept:
+            return y if mode.recording else identity(y)
+        constant = y.detach()
+        constant.cuts_behind = tuple(sorted(met))
+        return constant
+
+    return nests.apply(hand_back, results)
+
+
+# ---- Nests of tensors
+
+
+def each(function: Callable[[Tensor], Any], nest: Nest) -> Nest:
+    """Apply `function` to each leaf, as a tensor. None stays None."""
+    return nests.apply(lambda x: x if x is None else function(as_tensor(x)), nest, is_array)
+
+
+def tensors_in(nest: Nest) -> list[Tensor]:
+    return [x for x in nests.flatten(nest) if isinstance(x, Tensor)]
+
+
+def is_array(x: Any) -> bool:
+    """Plain numbers, as in [1.0, 2.0] or [[1, 0], [0, 1]], make one tensor and not a nest."""
+    if type(x) not in (list, tuple) or not x:
+        return False
+    are_numbers = all(isinstance(part, Real) for part in x)
+    return are_numbers or (all(map(is_array, x)) and len({np.shape(part) for part in x}) == 1)

@@ -87,7 +87,7 @@ def skipping(parts: tuple[object, ...], key: Hashable, block: Callable[..., T], 
     """`block(*args)`. It must do nothing but run ops and `backend.varying`, in a way that depends
     only on `parts`, `key` and the nest `args`. It is skipped if `parts` are tinynet's own."""
     trace: Any = mode.trace
-    if not (trace and trace.is_on and all(map(own.is_own, parts))):
+    if not (trace and trace.is_on and not mode.vmap and all(map(own.is_own, parts))):
         return block(*args)
     with lock:
         given: list[Tensor] = []
