@@ -4,13 +4,14 @@ interpret each loop."""
 import cupy_double
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from scipy.special import erf
 
 from tinynet.compiler import cuda, formulas, values
 from tinynet.compiler.lowering import part_of
 from tinynet.compiler.values import Value
 
 parts_for = cuda.parts_for
-FUNCTIONS = {"cast": lambda x: x, "place": formulas.place}
+FUNCTIONS = {"cast": lambda x: x, "place": formulas.place, "erf": erf}
 
 
 def empty(shape, dtype):

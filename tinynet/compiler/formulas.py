@@ -3,6 +3,7 @@ which a loop's writer runs on symbols."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
@@ -11,6 +12,8 @@ import numpy as np
 from tinynet.backend import Array
 from tinynet.compiler.symbols import Symbol
 from tinynet.compiler.values import Value
+from tinynet.ops.draws import polynomial
+from tinynet.ops.rectifiers import normal_tail_series
 
 Formulas = Mapping[str, Callable[..., Array]]
 Operand = tuple[str, np.dtype]  # a name in the code that is being written
@@ -107,7 +110,15 @@ def log1p(x: Array) -> Array:
     return np.where((1 + x == 1) | (x == np.inf), x, log(1 + x) * (x / ((1 + x) - 1)))
 
 
-IN_FLOAT32: Formulas = {f.__name__: f for f in (exp, expm1, tanh, log, log1p)}
+def erf(x: Array) -> Array:
+    """Taylor's series near 0, where 1 - erfc would lose the digits."""
+    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)]
+    near = x * polynomial(terms[::-1], x * x) * (2 / math.sqrt(math.pi))
+    far = 1 - normal_tail_series(abs(x) * math.sqrt(2)) * exp(-x * x) * math.sqrt(2 / math.pi)
+    return np.where(abs(x) < 0.5, near, np.where(x < 0, -far, far))
+
+
+IN_FLOAT32: Formulas = {f.__name__: f for f in (exp, expm1, tanh, log, log1p, erf)}
 
 
 class Writer:

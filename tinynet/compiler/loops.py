@@ -19,7 +19,7 @@ from tinynet.compiler.values import Layout, Row, Value, contiguous, laid_out
 
 INLINE = ("constant", "count", "map", "view", "strided", "take")
 COSTS = {"divide": 4, "sqrt": 4, "remainder": 8, "floor_divide": 12, "copy": 0}
-COSTS |= dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power"], 12)
+COSTS |= dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "power"], 12)
 MOST_REPEATED, MOST_BROADCAST, MOST_IN_A_FORMULA = 11, 3, 120  # costs; an addition's is 1
 MOST_STREAMS = 16  # of memory, that merging lets one loop read or write
 

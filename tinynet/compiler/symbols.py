@@ -19,10 +19,11 @@ from tinynet.compiler.values import INDEX, Unsupported, Value, cast, constant, m
 from tinynet.spellings import Size
 
 BOOL = np.dtype(bool)
+BLOCK = 16  # elements of a running sum
 UFUNCS = """
 add subtract multiply divide negative absolute square sqrt power exp expm1 log log1p tanh sin cos
 floor ceil rint sign remainder floor_divide maximum minimum less less_equal greater greater_equal
-equal not_equal isnan isfinite bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+equal not_equal isnan isfinite bitwise_and bitwise_or bitwise_xor invert left_shift right_shift erf
 """
 ON_MASKS = {"add": "bitwise_or", "multiply": "bitwise_and", "logical_not": "invert"}
 ON_MASKS |= {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
@@ -186,6 +187,32 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def all(self) -> Symbol:
         return self.astype(bool).astype(np.int32).min().astype(bool)
 
+    def cumsum(self, axis: int) -> Symbol:
+        """Each block by a masked sum, plus the running sum of the blocks before it."""
+        x = self.swapaxes(axis, -1)
+        *rest, n = x.shape
+        if n <= BLOCK:
+            places = arange(n, np.int32)
+            return where(places[:, None] <= places, x[..., None], 0).sum(-2).swapaxes(axis, -1)
+        blocks = -(-n // BLOCK)
+        if spare := blocks * BLOCK - n:
+            x = concatenate([x, full((*rest, spare), 0, x.dtype)], -1)
+        within = x.reshape(*rest, blocks, BLOCK).cumsum(-1)
+        before = concatenate([full((*rest, 1), 0, x.dtype), within[..., :-1, -1].cumsum(-1)], -1)
+        totals = (within + before[..., None]).reshape(*rest, blocks * BLOCK)
+        return totals[..., :n].swapaxes(axis, -1)
+
+    def argsort(self, axis: int, kind: str) -> Symbol:
+        """An element's rank is the count of those that come before it."""
+        x = self.swapaxes(axis, -1)
+        if (n := x.shape[-1]) > 128 and n * x.size > 1 << 20:
+            raise Unsupported("comparing all pairs would be slower than NumPy's sort")
+        a, b, places = x[..., None], x[..., None, :], arange(n, np.int32)
+        is_less, is_more = (a < b) | ((b != b) & (a == a)), (b < a) | ((a != a) & (b == b))
+        ranks = (is_less | (~is_more & (places[:, None] < places))).sum(-2, np.int32)
+        order = where(ranks[..., None] == places, places[:, None], 0).sum(-2, np.int32)
+        return order.swapaxes(axis, -1)
+
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Symbol:
         return self.first_place(self.max(axis, True), axis, keepdims)
 
@@ -266,6 +293,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.broadcast_to: broadcast_to,
     np.concatenate: concatenate,
     np.stack: stack,
+    np.argsort: Symbol.argsort,
     np.ndim: lambda x: x.ndim,
     np.round: np.rint,
     np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),

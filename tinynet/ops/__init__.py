@@ -3,10 +3,12 @@
 from typing import NoReturn
 
 from tinynet import spellings
+from tinynet.ops.accumulating import all, any, cumprod, cumsum, prod
 from tinynet.ops.activation import linear, log_softmax, relu, sigmoid, softmax, tanh
 from tinynet.ops.arrays import (
     argmax,
     argmin,
+    array,
     concatenate,
     convert_to_numpy,
     convert_to_tensor,
@@ -22,7 +24,9 @@ from tinynet.ops.arrays import (
     zeros,
     zeros_like,
 )
+from tinynet.ops.attention import dot_product_attention
 from tinynet.ops.averaging import average_pool
+from tinynet.ops.contraction import einsum
 from tinynet.ops.conv import biased_conv, conv, conv_block
 from tinynet.ops.conv_transpose import conv_transpose
 from tinynet.ops.core import (
@@ -51,6 +55,11 @@ from tinynet.ops.core import (
     transpose,
 )
 from tinynet.ops.core import absolute as abs
+from tinynet.ops.crossentropy import (
+    binary_crossentropy,
+    categorical_crossentropy,
+    sparse_categorical_crossentropy,
+)
 from tinynet.ops.dense import affine, dense_block
 from tinynet.ops.dropout import dropout
 from tinynet.ops.elementwise import (
@@ -70,6 +79,7 @@ from tinynet.ops.maths import (
     ceil,
     dot,
     equal,
+    erf,
     expm1,
     eye,
     floor,
@@ -79,6 +89,7 @@ from tinynet.ops.maths import (
     isnan,
     less,
     less_equal,
+    linspace,
     log1p,
     logical_and,
     logical_not,
@@ -93,6 +104,8 @@ from tinynet.ops.maths import (
     std,
     var,
 )
+from tinynet.ops.matrices import diag, diagonal, outer, trace, tril, triu
+from tinynet.ops.normalization import layer_normalization
 from tinynet.ops.pool import max_pool
 from tinynet.ops.rectifiers import (
     elu,
@@ -107,6 +120,7 @@ from tinynet.ops.rectifiers import (
 )
 from tinynet.ops.rectifiers import silu as swish
 from tinynet.ops.shaping import flip, moveaxis, repeat, split, take, tile, unstack
+from tinynet.ops.sorting import argsort, sort, take_along_axis, top_k
 from tinynet.ops.windows import Window, col2im, im2col
 
 

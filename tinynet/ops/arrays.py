@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tinynet import nests
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import (
     Primitive,
@@ -17,7 +18,8 @@ from tinynet.autodiff import (
     wrap,
 )
 from tinynet.backend import mode
-from tinynet.ops.core import axes_of, cast, filled_like, join
+from tinynet.ops.core import axes_of, cast, filled_like, identity, join
+from tinynet.spellings import hinted
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
@@ -44,6 +46,15 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
     refuse_unsupported("convert_to_tensor", sparse=sparse, ragged=ragged)
     x = as_tensor(x) if dtype is None else unrounded(x)
     return x if dtype is None or x.dtype == dtype else cast(x, dtype)
+
+
+@hinted
+def array(x: Any, dtype: Any = None) -> Tensor:
+    """A tensor of these values. As in Keras, Python's numbers become float32 or int32."""
+    if dtype is None and all(type(leaf) in (bool, int, float) for leaf in nests.flatten(x)):
+        dtype = {"f": np.float32, "b": bool}.get(np.array(x).dtype.kind, np.int32)
+        x = np.array(x, dtype)  # which refuses an integer that does not fit
+    return identity(convert_to_tensor(x, dtype))
 
 
 def convert_to_numpy(x: Any) -> np.ndarray:

@@ -207,7 +207,7 @@ def join(*xs: Tensor, axis: int) -> Primitive:
 
 @selection
 def stepwise(*xs: Tensor, function: Callable[..., Any]) -> Primitive:
-    """One of NumPy's functions whose results are masks or steps, and so have no gradient."""
+    """An elementwise function of arrays whose results are masks or steps, with no gradient."""
     return (function(*(x.data for x in xs)),)
 
 

@@ -21,7 +21,9 @@ def softmax_crossentropy(target: Tensor, logits: Tensor) -> Tensor:
         target = one_hot(target, logits.shape[-1], dtype=logits.dtype)
         # A label that names no class gives NaN, never a loss of zero.
         target = where(target.sum(-1, keepdims=True) == 1, target, math.nan)
-    return -(target * log_softmax(logits)).sum(-1)
+    logs = log_softmax(logits)
+    # A class that is masked with -inf costs nothing unless it is the target.
+    return -(target * where((target == 0) & (logs == -math.inf), 0, logs)).sum(-1)
 
 
 @composite

@@ -1,5 +1,7 @@
 """The further functions of `keras.ops` that custom layers and losses use."""
 
+import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +12,7 @@ from tinynet.autodiff import Axes, Primitive, Tensor, as_tensor, op, wrap
 from tinynet.backend import mode
 from tinynet.ops.core import broadcast_to, cast, log, matmul, stepwise
 from tinynet.ops.elementwise import exp, maximum, sqrt, square, where
+from tinynet.ops.shaping import moveaxis
 
 
 def unary_step(function: np.ufunc) -> Callable[..., Tensor]:
@@ -47,6 +50,29 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     return wrap(values.astype(dtype or (np.float32 if values.dtype.kind == "f" else np.int32)))
 
 
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`; with `retstep`, also their spacing."""
+    if operator.index(num) < 0:
+        raise ValueError(f"num must not be negative, but is {num}.")
+    given = [x.dtype for x in (start, stop) if isinstance(x, Tensor) and x.dtype.kind == "f"]
+    floats = np.result_type(np.float32, *given)
+    start, stop, gaps = cast(start, np.float64), cast(stop, np.float64), num - bool(endpoint)
+    step = (stop - start) / max(gaps, 1)
+    places = arange(num, dtype=np.float64).reshape(num, *[1] * step.ndim)
+    values = moveaxis(where(places == max(gaps, 1), stop, start + places * step), 0, axis)
+    dtype = np.dtype(dtype or floats)
+    values = cast(values if dtype.kind == "f" else floor(values), dtype)
+    return (values, cast(step * (1 if gaps > 0 else math.nan), floats)) if retstep else values
+
+
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
     return wrap(mode.xp.eye(N, M, k, dtype or np.float32))
 
@@ -63,6 +89,14 @@ def log1p(x: Tensor) -> Primitive:
 @op
 def expm1(x: Tensor) -> Primitive:
     return np.expm1(x.data), lambda g, y: g * (y + 1)
+
+
+@op
+def erf(x: Tensor) -> Primitive:
+    """The integral of 2 / sqrt(pi) * exp(-t**2) from 0 to x."""
+    from scipy import special  # whose ufuncs CuPy takes over, as it does NumPy's
+
+    return special.erf(x.data), lambda g, y: g * (2 / math.sqrt(math.pi)) * exp(-x * x)
 
 
 def rsqrt(x: Any) -> Tensor:

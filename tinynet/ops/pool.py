@@ -6,6 +6,7 @@ from typing import Any
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Primitive, Tensor, as_tensor, composite, op, wrap
 from tinynet.backend import mode
+from tinynet.ops.arrays import argmax
 from tinynet.ops.elementwise import where
 from tinynet.ops.windows import Window, patches
 
@@ -14,9 +15,8 @@ from tinynet.ops.windows import Window, patches
 def first_max(columns: Tensor) -> Primitive:
     # (..., taps, channels) -> (..., channels)
     def credit_the_first(g: Tensor, y: Tensor) -> Tensor:
-        tap = mode.xp.arange(columns.shape[-2])[:, None]
-        is_winner = tap == columns.data.argmax(axis=-2, keepdims=True)
-        return where(wrap(is_winner), g[..., None, :], 0)
+        tap = wrap(mode.xp.arange(columns.shape[-2])[:, None])
+        return where(tap == argmax(columns, -2, keepdims=True), g[..., None, :], 0)
 
     return columns.data.max(axis=-2), credit_the_first
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import ops
+from tinynet import ops, random
 from tinynet.autodiff import Shape, Tensor
 from tinynet.ops import Window, recurrent, warp
 from tinynet.ops.activation import Activation
@@ -17,7 +17,7 @@ from tinynet.ops.image import upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.rectifiers import mish
 from tinynet.ops.recurrent import Cell, gru_reset_first_step, gru_step, lstm_step, simple_step
-from tinynet.study.cases import KEY, Case, Draw, positive
+from tinynet.study.cases import KEY, Case, Draw, positive, sparse
 
 Step = Callable[..., tuple[Tensor, ...]]
 GATES: dict[Step, int] = {simple_step: 1, lstm_step: 4, gru_step: 3, gru_reset_first_step: 3}
@@ -75,6 +75,29 @@ def moved(shape: Shape, is_bilinear: bool, fill_mode: int, **motion: Any) -> Cas
 GRADIENT_CASES = {
     "select": [Case(ops.where, (2, 3), (2, 3), (3,))],  # a condition of floats has no slope
     "log1p": [Case(ops.log1p, positive(4))],
+    "erf": [Case(ops.erf, (5,))],
+    "triangles": [Case(ops.tril, (2, 3, 4)), Case(partial(ops.diag, k=-1), (3,))],
+    "contract": [
+        Case(partial(ops.einsum, "bij,kj,k->ib"), (2, 3, 2), (3, 2), (3,)),
+        Case(partial(ops.einsum, "i...i"), (2, 3, 2)),
+    ],
+    "layer_norm": [Case(ops.layer_normalization, (2, 4), (4,), (4,))],
+    "normalized_exp": [
+        Case(partial(ops.dot_product_attention, is_causal=True), *[(1, 3, 2, 2)] * 3, (3, 3))
+    ],
+    "picked": [Case(lambda x: ops.top_k(x, 2)[0], (2, 4))],
+    "sorting_order": [Case(partial(ops.sort, axis=0), (4, 2))],
+    "running_sum": [Case(partial(ops.cumsum, axis=0), (3, 2))],
+    "prod": [Case(partial(ops.prod, axis=(0, 2)), sparse(0.8, 3, 2, 2))],
+    "cumprod": [Case(partial(ops.cumprod, axis=1), (2, 5))],
+    "any": [Case(lambda x: x * ops.any(x > 0.5, 0), (2, 4))],
+    "all": [Case(lambda x: x * ops.all(x > -0.5, 0), (2, 4))],
+    "to_uniform": [Case(lambda a, b: random.uniform((2, 3), a, b, a.dtype, seed=0), (3,), ())],
+    "to_normal": [Case(lambda a, b: random.normal((2, 3), a, b, a.dtype, seed=0), (3,), ())],
+    "to_integers": [Case(lambda x: x * random.randint(3, 1, 9, "int8", seed=0), (3,))],
+    "to_classes": [Case(lambda x: x * random.categorical(x, 3, "int8", seed=0), (2, 3))],
+    "hashed": [Case(lambda x: x * random.uniform(3, seed=0), (3,))],
+    "shuffled": [Case(partial(random.shuffle, seed=0), (4, 2))],
     "expm1": [Case(ops.expm1, (4,))],
     **{
         f.name: [Case(f, (9,))]
