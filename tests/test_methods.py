@@ -77,6 +77,17 @@ def test_compiled_division_is_numpys(f, dtype):
         np.testing.assert_array_equal(tn.jit(f)(tn.Tensor(a), tn.Tensor(b)), f(a, b))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_compiled_powers_are_numpys(dtype):
+    def powers(x):
+        return [x ** (n / 2) for n in range(-8, 9)]
+
+    x = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 3e38, -3e38, 2, -2], dtype)
+    with np.errstate(all="ignore"):
+        for found, expected in zip(tn.jit(powers)(tn.Tensor(x)), powers(x)):
+            np.testing.assert_allclose(found, expected, 1e-6, 1e-44)
+
+
 def test_a_tensor_is_an_index():
     i, rows = tn.Tensor([0.1, 0.7, 0.2]).argmax(), tn.Tensor([1])
     assert "abc"[i] == "b"
@@ -109,6 +120,9 @@ def test_size_is_a_plain_number_to_numpy():
         (lambda x: x.std(unbiased=False), "ddof"),
         (lambda x: x.flatten(start_dim=1), "start_axis="),
         (lambda x: ops.mean(x, dim=1), "axis="),
+        (lambda x: ops.softmax(x, dim=1), "axis="),
+        (lambda x: ops.concatenate([x, x], dim=1), "axis="),
+        (lambda x: ops.zeros(3, requires_grad=True), "tn.Tensor"),
         (lambda x: x.view(-1), "x.reshape"),
         (lambda x: x.size(), "x.shape"),
         (lambda x: x.size(0), "x.shape"),

@@ -84,8 +84,12 @@ def simple_power(x: Symbol, exponent: float, shape: Shape) -> Value:
     if exponent < 0 and x.dtype.kind != "f":
         raise Unsupported("NumPy refuses it")
     x = Symbol(values.broadcast(x.value, np.broadcast_shapes(x.shape, shape)))
-    x = 1 / x if exponent < 0 else x
-    factors = [x] * int(abs(exponent)) + ([np.sqrt(x)] if exponent % 1 else [])
+    roots = []
+    if exponent % 1:
+        # `power` takes -inf and -0 as their opposites, except that NumPy's x ** 0.5 is `sqrt`.
+        x = x if exponent == 0.5 else where(x == -math.inf, math.inf, x + 0)
+        roots = [np.sqrt(x)]
+    factors = [1 / each if exponent < 0 else each for each in [x] * int(abs(exponent)) + roots]
     return functools.reduce(operator.mul, factors or [full(x.shape, 1, x.dtype)]).value
 
 

@@ -18,6 +18,7 @@ def window_mean(x: Tensor, /, window: Window) -> Tensor:
 def average_pool(
     inputs: Any, pool_size: Any, strides: Any = None, padding: str = "valid", **others: Any
 ) -> Tensor:
+    """The mean of each window of (batch, *space, channels). Padding does not count."""
     refuse_unsupported("average_pool", **others)
     x = as_tensor(inputs)
     return window_mean(x, Window.of(x.ndim - 2, pool_size, strides or pool_size, padding))
@@ -25,9 +26,11 @@ def average_pool(
 
 @composite
 def spatial_mean(x: Tensor) -> Tensor:
+    """(batch, *space, channels) -> (batch, channels), by the mean."""
     return x.mean(range(1, x.ndim - 1))
 
 
 @composite
 def spatial_max(x: Tensor) -> Tensor:
+    """(batch, *space, channels) -> (batch, channels), by the maximum."""
     return x.max(range(1, x.ndim - 1))

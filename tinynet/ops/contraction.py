@@ -14,6 +14,8 @@ from tinynet.ops.matrices import diagonal
 
 
 class Plan(NamedTuple):
+    """How to work out one `einsum`."""
+
     inputs: list[str]  # the letters of each operand, without those of its axes of length 1
     output: str
     lengths: dict[str, int]
@@ -47,6 +49,8 @@ def planned(subscripts: str, *shapes: Shape) -> Plan:
 
 
 class Term(NamedTuple):
+    """An operand, with a letter for each axis."""
+
     x: Tensor
     letters: str
 
@@ -68,6 +72,7 @@ class Term(NamedTuple):
 
 
 def product(a: Term, b: Term, wanted: str, lengths: dict[str, int]) -> Term:
+    """Multiply two terms, and sum over the letters that are not wanted."""
     a, b = a.only(wanted + b.letters), b.only(wanted + a.letters)
     batch = "".join(c for c in a.letters if c in b.letters and c in wanted)
     inner = "".join(c for c in a.letters if c not in wanted)

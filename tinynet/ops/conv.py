@@ -15,6 +15,7 @@ from tinynet.ops.windows import Window, patches
 
 @composite
 def biased_conv(x: Tensor, kernel: Tensor, bias: Tensor | None, /, window: Window) -> Tensor:
+    """`conv`, plus any bias."""
     # x is (batch, *space, channels) and the kernel (*window.size, channels, filters).
     if kernel.shape[:-1] != (*window.size, x.shape[-1]):
         raise ValueError(f"A kernel of shape {kernel.shape} does not fit an input of {x.shape}.")
@@ -33,6 +34,7 @@ def conv(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Tensor:
+    """Slide a kernel of (*window, channels, filters) over inputs of (batch, *space, channels)."""
     refuse_unsupported("conv", data_format=data_format)
     kernel = as_tensor(kernel)
     window = Window.of(kernel.ndim - 2, kernel.shape[:-2], strides, padding, dilation_rate)

@@ -38,6 +38,7 @@ def transposed_conv(
     output_padding: Any = None,
     activation: Activation = linear,
 ) -> Tensor:
+    """`conv_transpose`, plus any bias, and then the activation."""
     # x is (batch, *space, channels) and the kernel (*window.size, filters, channels).
     if activation is not linear:
         return activation(transposed_conv(x, kernel, bias, window, output_padding))
@@ -63,6 +64,7 @@ def conv_transpose(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Tensor:
+    """The gradient of `conv` for its inputs. The kernel is (*window, filters, channels)."""
     refuse_unsupported("conv_transpose", data_format=data_format)
     kernel = as_tensor(kernel)
     window = Window.of(kernel.ndim - 2, kernel.shape[:-2], strides, padding, dilation_rate)

@@ -8,6 +8,7 @@ from tinynet.ops.dropout import dropout
 
 @composite
 def affine(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """x @ kernel + bias"""
     # (..., inputs) @ (inputs, units) + (units,) -> (..., units)
     return x @ kernel if bias is None else x @ kernel + bias
 

@@ -16,6 +16,7 @@ from tinynet.ops.elementwise import exp, maximum, where
 
 @composite
 def softmax_crossentropy(target: Tensor, logits: Tensor) -> Tensor:
+    """-sum(target * log_softmax(logits)) over the last axis, for one-hot rows or labels."""
     # (..., classes) or (...), and (..., classes) -> (...)
     if target.ndim < logits.ndim:
         target = one_hot(target, logits.shape[-1], dtype=logits.dtype)
@@ -49,12 +50,14 @@ def binary_hits(target: Tensor, scores: Tensor, /, threshold: float) -> Tensor:
 
 @composite
 def squared_error(target: Tensor, prediction: Tensor) -> Tensor:
+    """mean((prediction - target) ** 2)"""
     error = prediction - target
     return (error * error).mean(-1)
 
 
 @composite
 def absolute_error(target: Tensor, prediction: Tensor) -> Tensor:
+    """mean(|prediction - target|)"""
     return abs(prediction - target).mean(-1)
 
 

@@ -46,6 +46,10 @@ def dot(a: Any, b: Any) -> Any:
     return ops.matmul(a, b) if np.ndim(b) <= 2 else NotImplemented
 
 
+def einsum(*operands: Any, optimize: Any = False) -> Any:
+    return ops.einsum(*operands) if isinstance(operands[0], str) else NotImplemented
+
+
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     return np.nonzero(condition) if x is None and y is None else ops.where(condition, x, y)
 
@@ -109,7 +113,18 @@ WITH_OPS |= {
     np.linalg.norm: norm,
     np.linalg.matmul: ops.matmul,
     np.dot: dot,
-    np.outer: lambda a, b: ravel(a)[:, None] * ravel(b),
+    np.outer: lambda a, b: ops.outer(a, b),
+    np.einsum: einsum,
+    np.prod: reduction(ops.prod),
+    np.cumsum: lambda a, axis=None: ops.cumsum(a, axis),
+    np.cumprod: lambda a, axis=None: ops.cumprod(a, axis),
+    np.sort: lambda a, axis=-1: ops.sort(a, axis),
+    np.take_along_axis: lambda arr, indices, axis=-1: ops.take_along_axis(arr, indices, axis),
+    np.tril: lambda m, k=0: ops.tril(m, k) if m.ndim > 1 else NotImplemented,
+    np.triu: lambda m, k=0: ops.triu(m, k) if m.ndim > 1 else NotImplemented,
+    np.diag: lambda v, k=0: ops.diag(v, k),
+    np.diagonal: lambda a, offset=0, axis1=0, axis2=1: ops.diagonal(a, offset, axis1, axis2),
+    np.trace: lambda a, offset=0, axis1=0, axis2=1: ops.trace(a, offset, axis1, axis2),
     np.where: where,
     np.clip: clip,
     np.concatenate: concatenate,

@@ -29,6 +29,7 @@ def window_max(x: Tensor, /, window: Window) -> Tensor:
 def max_pool(
     inputs: Any, pool_size: Any, strides: Any = None, padding: str = "valid", **others: Any
 ) -> Tensor:
+    """The largest value in each window of (batch, *space, channels)."""
     refuse_unsupported("max_pool", **others)
     x = as_tensor(inputs)
     strides = pool_size if strides is None else strides

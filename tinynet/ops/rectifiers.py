@@ -11,21 +11,24 @@ from tinynet.ops.maths import expm1, log1p
 
 @composite
 def leaky_relu(x: Tensor, /, negative_slope: float = 0.2) -> Tensor:
+    """x where x > 0, and negative_slope * x elsewhere."""
     return where(x > 0, x, x * negative_slope)
 
 
 @composite
 def relu6(x: Tensor) -> Tensor:
+    """min(max(x, 0), 6)"""
     return where(x <= 0, 0, where(x >= 6, 6, x))
 
 
 @composite
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """x where x > 0, and alpha * (exp(x) - 1) elsewhere."""
     return where(x > 0, x, alpha * expm1(minimum(x, 0)))
 
 
 def selu(x: Any) -> Tensor:
-    """These constants keep a mean of 0 and a variance of 1 from layer to layer."""
+    """1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1 from layer to layer."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
@@ -50,6 +53,7 @@ def gelu(x: Tensor, approximate: bool = True) -> Tensor:
 
 @composite
 def silu(x: Tensor) -> Tensor:
+    """x * sigmoid(x)"""
     return x * sigmoid(x)
 
 
@@ -61,17 +65,21 @@ def softplus(x: Tensor) -> Tensor:
 
 @composite
 def softsign(x: Tensor) -> Tensor:
+    """x / (1 + |x|)"""
     return x / (1 + abs(x))
 
 
 @composite
 def mish(x: Tensor) -> Tensor:
+    """x * tanh(softplus(x))"""
     return x * tanh(softplus(x))
 
 
 def hard_sigmoid(x: Any) -> Tensor:
+    """relu6(x + 3) / 6"""
     return relu6(as_tensor(x) + 3.0) / 6
 
 
 def exponential(x: Any) -> Tensor:
+    """exp(x)"""
     return exp(x)

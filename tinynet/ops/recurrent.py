@@ -30,16 +30,19 @@ class Cell(NamedTuple):
 
 
 def simple_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor) -> State:
+    """h = activation(drive + h @ U)"""
     return (cell.activation(drive + recur(h)),)
 
 
 def lstm_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor, c: Tensor) -> State:
+    """c = keep * c + write * candidate, and h = show * activation(c)"""
     write, keep, candidate, show = split(drive + recur(h), 4, axis=1)
     c = cell.gate(keep) * c + cell.gate(write) * cell.activation(candidate)
     return cell.gate(show) * cell.activation(c), c
 
 
 def gru_step(cell: Cell, drive: Tensor, recur: Recur, h: Tensor) -> State:
+    """h = keep * h + (1 - keep) * candidate, which sees h @ U through the reset gate."""
     (keep, reset, candidate), echo = split(drive, 3, axis=1), split(recur(h), 3, axis=1)
     keep, reset = cell.gate(keep + echo[0]), cell.gate(reset + echo[1])
     return (keep * h + (1 - keep) * cell.activation(candidate + reset * echo[2]),)

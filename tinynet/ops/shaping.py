@@ -10,6 +10,7 @@ from tinynet.autodiff import Axes, Tensor, as_tensor, wrap
 from tinynet.backend import mode
 from tinynet.ops.arrays import squeeze
 from tinynet.ops.core import axes_of, broadcast_to, transpose
+from tinynet.spellings import hinted
 
 
 def along(x: Tensor, axis: int, index: Any) -> Tensor:
@@ -17,7 +18,9 @@ def along(x: Tensor, axis: int, index: Any) -> Tensor:
     return x[(*[slice(None)] * axes_of(x, axis)[0], index)]
 
 
+@hinted
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Cut along `axis`, into this many equal parts or at these places."""
     x, cuts = as_tensor(x), indices_or_sections
     if isinstance(cuts, int | np.integer):
         if x.shape[axis] % cuts:
@@ -26,8 +29,10 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     return [along(x, axis, slice(*edge)) for edge in itertools.pairwise([0, *cuts, None])]
 
 
+@hinted
 def unstack(x: Any, *, axis: int = 0) -> list[Tensor]:
-    """A slice's gradient is as large as what it was cut from, so this cuts by halves."""
+    """A list of the slices along `axis`, without that axis."""
+    # A slice's gradient is as large as what it was cut from, so this cuts by halves.
     x = as_tensor(x)
     if x.shape[axis] <= 1:
         return [squeeze(x, axis)] if x.shape[axis] else []
@@ -35,22 +40,28 @@ def unstack(x: Any, *, axis: int = 0) -> list[Tensor]:
     return [part for half in halves for part in unstack(half, axis=axis)]
 
 
+@hinted
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """The slices at `indices` along `axis`, or else the elements of the flattened tensor."""
     x, indices = as_tensor(x), as_tensor(indices)  # a tuple would index several axes
     return x.reshape(-1)[indices] if axis is None else along(x, axis, indices)
 
 
+@hinted
 def flip(x: Any, axis: Axes = None) -> Tensor:
+    """In reverse order along `axis`, or along all the axes."""
     x = as_tensor(x)
     return x[tuple(slice(None, None, -1 if i in axes_of(x, axis) else 1) for i in range(x.ndim))]
 
 
 def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+    """With the axes `source` moved to `destination`, and the rest in their order."""
     x = as_tensor(x)
     order = np.moveaxis(np.empty(range(x.ndim)), source, destination).shape  # lengths name the axes
     return transpose(x, order)
 
 
+@hinted
 def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
     """Each element `repeats` times in a row."""
     x = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
@@ -61,6 +72,7 @@ def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
 
 
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
+    """The whole of `x`, repeated this many times along each axis."""
     x = as_tensor(x)
     places = mode.xp.arange(x.size).reshape(x.shape)
     return x.reshape(-1)[wrap(np.tile(places, repeats))]

@@ -62,14 +62,16 @@ def sort(x: Any, axis: int | None = -1) -> Tensor:
 
 
 class TopK(NamedTuple):
+    """What `top_k` gives."""
+
     values: Tensor
     indices: Tensor
 
 
 @hinted
 def top_k(x: Any, k: int, sorted: bool = True, is_stable: bool = True) -> TopK:
-    """The `k` largest values along the last axis, largest first, and their indices. The order is
-    always sorted and stable, which the last two arguments only need not be."""
+    """The `k` largest values along the last axis, largest first, and their indices. They are
+    always sorted, and equal values keep their order."""
     x, axis = with_axis(x, -1)
     if not 0 <= k <= x.shape[-1]:
         raise ValueError(f"k must be from 0 to the last length of shape {x.shape}, not {k}.")

@@ -81,6 +81,7 @@ class Window(NamedTuple):
 
 @op
 def im2col(x: Tensor, /, window: Window) -> Primitive:
+    """What the window sees at each of its positions."""
     # (batch, *space, channels) -> (batch, *positions, taps, channels)
     columns = np.stack([x.data[tap] for tap in window.taps(x.shape)], axis=-2)
     return columns, lambda g, y: col2im(g, window, x.shape)
