@@ -201,7 +201,7 @@ def varying(compute: Callable[[], float], dtype: DTypeLike) -> Array:
     Where `tn.jit` skips tinynet's own Python, it still calls `compute`.
     """
     number = mode.trace.varying(compute, dtype) if mode.trace else scalar(compute(), dtype)
-    if mode.vmap and dtype is np.uint32:
+    if mode.vmap and dtype is np.uint32:  # the key of a random draw
         mode.vmap.note_key(number)
     return number
 

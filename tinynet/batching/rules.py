@@ -14,7 +14,7 @@ import numpy as np
 from tinynet.autodiff import Axes, Op, Shape, Tensor, as_tensor, wrap
 from tinynet.backend import Array, mode, setting
 from tinynet.batching.examples import Batch, Batched
-from tinynet.ops.arrays import ones
+from tinynet.ops.arrays import ones, zeros
 from tinynet.ops.core import Index, axes_of, broadcast_to, matmul, swapaxes
 from tinynet.ops.elementwise import where
 from tinynet.ops.shaping import moveaxis
@@ -86,7 +86,7 @@ def place(op: Op, batch: Batch, x: Any, axis: int | None = None, keepdims: bool 
     return op(x.whole.reshape(batch.size, x.size), 1).reshape(batch.size, *[1] * x.ndim * keepdims)
 
 
-@rule_for("normalized_exp cumulative_sum sorting_order")
+@rule_for("normalized_exp running_sum sorting_order")
 def along_axis(op: Op, batch: Batch, x: Any, axis: int = -1) -> Tensor:
     return op(x.whole, *shifted(x, axis))
 
@@ -200,6 +200,13 @@ def through_kernel(op: Op, batch: Batch, x: Tensor, *args: Any, **named: Any) ->
 
 
 # ---- Random draws. With a key that was taken inside the `vmap`, each example has its own.
+
+
+@rule_for("hashed")
+def hashed(op: Op, batch: Batch, like: Tensor, key: Array) -> Tensor:
+    return (
+        op(whole(batch, like), key) if batch.owns(key) else whole(batch, op(zeros(like.shape), key))
+    )
 
 
 @rule_for("dropout")
