@@ -114,11 +114,28 @@ def subclass(keras, rng, **options):
     return model, floats(rng, 12, 3), floats(rng, 12, 1)
 
 
+def transformer(keras, rng, **options):
+    """Attention called by position and by keyword, with masks, and giving its scores."""
+    layers = keras.layers
+    words, facts, seen = keras.Input((4, 6)), keras.Input((5, 3)), keras.Input((4, 5), dtype="bool")
+    x = layers.LayerNormalization()(words)
+    x = x + layers.MultiHeadAttention(2, 3, use_gate=True)(x, x, use_causal_mask=True)
+    across = layers.MultiHeadAttention(2, 3, 4, output_shape=4, kernel_regularizer="l2")
+    x, scores = across(query=x, value=facts, attention_mask=seen, return_attention_scores=True)
+    peaks = layers.GlobalMaxPool2D()(5 * scores)
+    outputs = [layers.Dense(2)(layers.GroupNormalization(2)(x)), peaks]
+    model = keras.Model([words, facts, seen], outputs)
+    model.compile(keras.optimizers.SGD(0.1, 0.9), ["mse", "mse"], **options)
+    x = [floats(rng, 12, 4, 6), floats(rng, 12, 5, 3), floats(rng, 12, 4, 5) > -0.5]
+    return model, x, [floats(rng, 12, 4, 2), floats(rng, 12, 5)]
+
+
 # Kernels that each model's forward pass must reach, on a backend that has them
 KERNELS = {
     "images": ("conv_block", "window_max", "normalized_exp"),
     "branches": ("embed", "recurrence", "dense_block"),
     "nested": ("standardize", "dense_block"),
     "subclass": ("dense_block",),
+    "transformer": ("dense_block",),
 }
-MODELS = {make.__name__: make for make in (images, branches, nested, subclass)}
+MODELS = {make.__name__: make for make in (images, branches, nested, subclass, transformer)}

@@ -1,8 +1,9 @@
 """A weight's first values. They are drawn on the host, so every backend starts alike."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -67,6 +68,12 @@ class Random(Initializer):
     def __init__(self, seed: int | None = None) -> None:
         self.seed = seed
         self._seed = seeds.next_seed() if seed is None else seed
+
+    def afresh(self) -> Self:
+        """A copy that gives other values, unless it was given a seed."""
+        other = copy.copy(self)
+        Random.__init__(other, self.seed)
+        return other
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self._seed)

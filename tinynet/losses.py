@@ -7,12 +7,12 @@ from tinynet import ops, targets
 from tinynet.arguments import Configurable, look_up, refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.ops import loss
+from tinynet.ops.crossentropy import EPSILON
 from tinynet.origins import is_overridden
 
 LossFunction = Callable[[Tensor, Tensor], Any]
 MEANS = ("sum_over_batch_size", "mean")
 REDUCTIONS = (*MEANS, "mean_with_sample_weight", "sum", "none", None)
-EPSILON = 1e-7  # how near to 0 and 1 Keras lets a probability come
 
 
 def own_logits(y_pred: Tensor) -> Tensor | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import mode
+from tinynet.batching.examples import all_values
 from tinynet.ops.core import cast
 from tinynet.ops.embedding import names_a_row
 
@@ -51,7 +52,7 @@ def binary_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     y_true, y_pred = same_shape_pair(y_true, y_pred)
     if not mode.stepping:
         # A soft label a little outside is let through: GANs add noise to theirs.
-        labels = y_true.numpy()
+        labels = all_values(y_true)
         if (wrong := labels[(labels <= -1) | (labels >= 2) | np.isnan(labels)]).size:
             raise ValueError(
                 f"The label {wrong[0]:g} is not a class: binary_crossentropy needs targets "
@@ -70,7 +71,7 @@ def label_pair(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
             f"scores {y_pred.shape[1:]}. For one-hot rows, use categorical_crossentropy."
         )
     if not mode.stepping:
-        labels, classes = y_true.numpy(), y_pred.shape[-1]
+        labels, classes = all_values(y_true), y_pred.shape[-1]
         if (wrong := labels[~names_a_row(labels, classes)]).size:
             raise ValueError(
                 f"The label {wrong[0]:g} is not a class: the model has {classes} outputs, "

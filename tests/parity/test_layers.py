@@ -61,6 +61,14 @@ CASES = [
     case("BatchNormalization", IMAGE, 1, 0.7, 0.1, center=False),
     case("BatchNormalization", (30, 5), scale=False),
     case("BatchNormalization", LINE, trainable=False),
+    case("LayerNormalization", LINE),
+    case("LayerNormalization", (30, 5), -1, 0.1, False),
+    case("LayerNormalization", IMAGE, [3, 1], scale=False),
+    case("LayerNormalization", IMAGE, 2),
+    case("GroupNormalization", (3, 4, 5, 64)),
+    case("GroupNormalization", IMAGE, -1, center=False),
+    case("GroupNormalization", IMAGE, 3, 1, 0.1),
+    case("GroupNormalization", (5, 12), 3, scale=False),
     case("Embedding", (4, 9), 7, 5),
     *(
         case(name, LINE, 6, **options)
@@ -119,6 +127,10 @@ def compare(keras, ours, theirs, arrays, call, rng, differentiate_inputs=True):
             slopes = tn.gradients(total, [*xs[:count], *ours.trainable_weights])
         wanted = [*their_xs[:count], *theirs.trainable_weights]
         their_slopes = [tf.convert_to_tensor(g) for g in tape.gradient(their_total, wanted)]
+        for i in (i for i, w in enumerate(wanted) if getattr(w, "path", "").endswith("/key/bias")):
+            # It adds the same to all of a query's scores, so its slope is 0 but for rounding.
+            for each in (slopes, their_slopes):
+                each[i] = np.append(each[i], each[i - 1])
         expected = [*their_ys, *their_slopes, *theirs.get_weights()]
         for pair in zip([*ys, *slopes, *ours.get_weights()], expected, strict=True):
             assert_agree(*pair)
@@ -148,6 +160,62 @@ def test_initial_state(name, states, keras, backend, rng):
     compare(keras, *twins, arrays, call, rng)
 
 
+def mask(*shape):
+    """Its first row hides everything."""
+    found = np.random.default_rng(1).random(shape) < 0.6
+    found[(0,) * (len(shape) - 1)] = False
+    return found
+
+
+SELF, CROSS, GRID = [(2, 4, 6)], [(2, 4, 6), (2, 5, 3), (2, 5, 7)], [(2, 3, 4, 5)]
+SCORES, CAUSAL = {"return_attention_scores": True}, {"use_causal_mask": True}
+ATTENTION = {
+    "self": (SELF, {}, {}),
+    "causal": (SELF, {"use_bias": False}, CAUSAL),
+    "cross": (CROSS, {"value_dim": 4, "output_shape": (2, 3)}, SCORES | CAUSAL),
+    "mask": (CROSS[:2], {"output_shape": 5}, {"attention_mask": mask(2, 4, 5)}),
+    "mask and scores": (SELF, {}, {"attention_mask": mask(4, 4) * 1.0, **SCORES, **CAUSAL}),
+    "mask for each head": (SELF, {}, {"attention_mask": mask(2, 3, 4, 4)}),
+    "padding": (CROSS, {}, {"value_mask": mask(2, 5), "key_mask": mask(1, 2, 5)[0][::-1]}),
+    "dropout that drops nothing": (SELF, {"dropout": 1e-9}, {"attention_mask": mask(2, 4, 4)}),
+    "window and gate": (SELF, {"sliding_window": 2, "use_gate": True}, {}),
+    "image": (GRID, {}, {"attention_mask": mask(2, 3, 4, 3, 4), **SCORES}),
+    "columns": (GRID, {"attention_axes": 1}, SCORES),
+    "axes out of order": ([(2, 3, 2, 4, 5)], {"attention_axes": (-2, 1)}, SCORES),
+}
+
+
+@pytest.mark.parametrize(("shapes", "settings", "options"), ATTENTION.values(), ids=ATTENTION)
+def test_attention(shapes, settings, options, keras, backend, rng):
+    def call(layer, xs, training):
+        return layer(*(xs * 2 if len(xs) == 1 else xs), **options, training=training)
+
+    arrays = [rng.normal(size=shape).astype("float32") for shape in shapes]
+    twins = [library.layers.MultiHeadAttention(3, 2, **settings) for library in (tn, keras)]
+    compare(keras, *twins, arrays, call, rng)
+
+
+@pytest.mark.parametrize("initializer", ["glorot_uniform", "he_normal", "orthogonal"])
+def test_attention_starts_with_the_same_spreads(initializer, keras):
+    spreads = []
+    for library in (tn, keras):
+        layer = library.layers.MultiHeadAttention(4, 64, 32, kernel_initializer=initializer)
+        layer.build((None, 3, 96), (None, 5, 200))
+        spreads.append([w.std() for w in layer.get_weights()])
+    np.testing.assert_allclose(*spreads, rtol=0.04)  # six standard errors of the smallest kernel
+
+
+def test_attentions_penalties(keras, rng):
+    x, found = rng.normal(size=LINE).astype("float32"), []
+    for library in (tn, keras):
+        options = {f"{part}_regularizer": "l2" for part in ("kernel", "bias", "activity")}
+        options |= {"kernel_initializer": "ones", "bias_initializer": "ones"}
+        layer = library.layers.MultiHeadAttention(2, 3, **options)
+        layer(x / 9, x / 9, return_attention_scores=True)
+        found.append(sorted(map(float, layer.losses)))
+    assert_agree(*found)
+
+
 @pytest.mark.parametrize(
     ("name", "args", "regularized"),
     [
@@ -156,6 +224,8 @@ def test_initial_state(name, states, keras, backend, rng):
         ("Conv1DTranspose", [4, 2], ["kernel", "bias"]),
         ("LSTM", [4], ["kernel", "recurrent", "bias"]),
         ("BatchNormalization", [], ["gamma", "beta"]),
+        ("LayerNormalization", [], ["gamma", "beta"]),
+        ("GroupNormalization", [3], ["gamma", "beta"]),
         ("Embedding", [4, 2], ["embeddings"]),
     ],
 )
@@ -171,6 +241,31 @@ def test_first_values_and_penalties(name, args, regularized, keras):
         found.append([*layer.get_weights(), float(sum(layer.losses))])
     for pair in zip(*found, strict=True):
         assert_agree(*pair)
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize("writer", ["tinynet", "keras"])
+def test_attention_crosses_over_inside_a_users_layer(writer, suffix, keras, rng, tmp_path):
+    def block(library):
+        class Block(library.layers.Layer):
+            def __init__(self, **others):
+                super().__init__(**others)
+                self.attend = library.layers.MultiHeadAttention(2, 3, dropout=0.1)
+                self.norm = library.layers.LayerNormalization((1, 2))
+
+            def call(self, x):
+                return self.norm(x + self.attend(x, x, use_causal_mask=True))
+
+        return Block
+
+    source, target = (tn, keras) if writer == "tinynet" else (keras, tn)
+    y = block(source)()(inputs := source.Input((4, 6)))
+    model = source.Model(inputs, source.layers.MultiHeadAttention(3, 2)(y, inputs))
+    model.set_weights([rng.normal(0, 0.5, w.shape) for w in model.weights])
+    model.save(path := tmp_path / f"model.{suffix}")
+    loaded = target.models.load_model(path, {"Block": block(target)})
+    x = rng.normal(size=(3, 4, 6)).astype("float32")
+    assert_agree(loaded(x), model(x))
 
 
 OPS = {

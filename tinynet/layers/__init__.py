@@ -1,6 +1,7 @@
 """Layers hold parameters, shapes and settings, and call ops."""
 
 from tinynet.layers.activation import LeakyReLU, ReLU, Softmax
+from tinynet.layers.attention import MultiHeadAttention
 from tinynet.layers.augmentation import (
     RandomFlip,
     RandomRotation,
@@ -37,7 +38,7 @@ from tinynet.layers.merging import (
     multiply,
     subtract,
 )
-from tinynet.layers.normalization import BatchNormalization
+from tinynet.layers.normalization import BatchNormalization, GroupNormalization, LayerNormalization
 from tinynet.layers.pooling import MaxPooling1D, MaxPooling2D, MaxPooling3D
 from tinynet.layers.recurrent import GRU, LSTM, SimpleRNN
 from tinynet.layers.reshaping import Reshape, UpSampling1D, UpSampling2D, ZeroPadding2D

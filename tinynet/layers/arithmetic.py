@@ -22,7 +22,7 @@ class Arithmetic(Layer):
         super().__init__(name=name or unique_name(kind))
         self.kind, self.built = kind, True
 
-    def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
+    def __call__(self, inputs: Any = None, *args: Any, **named: Any) -> Any:
         named.pop("training", None)
         if any(isinstance(x, Symbol) for x in nests.flatten((inputs, args, named))):
             return wire(self, (inputs, *args), named)

@@ -6,6 +6,7 @@ from tinynet import initializers, regularizers
 from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.backend import mode
+from tinynet.batching.examples import all_values
 from tinynet.layers.layer import Layer
 from tinynet.ops.embedding import embed, names_a_row
 
@@ -52,7 +53,7 @@ class Embedding(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         if (
             not mode.stepping
-            and (bad := (ids := inputs.numpy())[~names_a_row(ids, self.input_dim)]).size
+            and (bad := (ids := all_values(inputs))[~names_a_row(ids, self.input_dim)]).size
         ):
             raise ValueError(
                 f"It holds the id {float(bad[0]):.9g}, but with input_dim={self.input_dim} "

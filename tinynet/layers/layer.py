@@ -23,7 +23,7 @@ from tinynet.ops.core import cast
 from tinynet.seeds import KeyStream
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-PLACES_OF_TRAINING: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+CALL_PARAMETERS: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 name_counts: collections.Counter[str] = collections.Counter()
 
 
@@ -86,8 +86,12 @@ class Layer(Holder):
         """The layer's formula. It may take further arguments, and `training`."""
         raise NotImplementedError(f"{type(self).__name__} must define call(inputs).")
 
-    def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
+    def __call__(self, inputs: Any = None, *args: Any, **named: Any) -> Any:
         """Compute on a tensor or a list of them; or, given symbols, become part of a model."""
+        if inputs is None:  # it may come under the name that `call` has for it
+            first = (parameters_of(self.call) or ["inputs"])[0]
+            if (inputs := named.pop(first, None)) is None:
+                raise TypeError(f"Layer {self.name!r} was called without its {first}.")
         if mode.precision is None:  # this is the outermost layer
             with setting(precision=precision_for(self, inputs)):
                 return Layer.__call__(self, inputs, *args, **named)
@@ -116,7 +120,8 @@ class Layer(Holder):
         inherited, added_losses = enclosing.get()
         if added_losses is None:
             added_losses = self.added_losses = []
-        training, training_at = named.pop("training", None), place_of_training(self.call)
+        training, names = named.pop("training", None), parameters_of(self.call)
+        training_at = names.index("training") if "training" in names else 0
         if 0 < training_at < len(args):
             training = args[training_at]
         elif (training := inherited if training is None else training) is not None:
@@ -126,13 +131,17 @@ class Layer(Holder):
             outputs = self.call(*args, **named)
             if not (isinstance(outputs, Tensor) and outputs.dtype is mode.precision):
                 outputs = nests.apply(as_output, outputs)
-            for y in nests.flatten(outputs) if self.activity_regularizer else ():
-                self.add_loss(self.activity_regularizer(y) / max(len(y), 1))
+            if self.activity_regularizer:
+                self.penalize(outputs)
         finally:
             enclosing.reset(before)
         if hasattr(self, "compute_mask") and self.compute_mask(args[0], None) is not None:
             raise ValueError("Its compute_mask gives a mask, and tinynet has no masking.")
         return outputs
+
+    def penalize(self, outputs: Any) -> None:
+        for y in nests.flatten(outputs):
+            self.add_loss(self.activity_regularizer(y) / max(len(y), 1))
 
     def run_or_skip(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """`run`, with all its effects as results, so that `tn.jit` can skip its Python."""
@@ -225,24 +234,24 @@ def marking_built(build: Callable[..., None]) -> Any:
     """So that a layer whose `build` a user calls does not make its weights a second time."""
 
     @functools.wraps(build)
-    def build_and_mark(self: Layer, input_shape: Any = None) -> None:
+    def build_and_mark(self: Layer, input_shape: Any = None, *more: Any, **named: Any) -> None:
+        if input_shape is None and named:
+            input_shape = named.pop(list(inspect.signature(build).parameters)[1], None)
         # It may run inside another layer's call, or a trial of it, and is no part of either.
         with enclosed_by(None), setting(undo=None):
-            build(self, input_shape)
+            build(self, input_shape, *more, **named)
         self.built, self.build_shape = True, input_shape
 
     return build_and_mark
 
 
-def place_of_training(call: Callable[..., Any]) -> int:
-    """Which of a `call` method's parameters is `training`; 0 if none is."""
+def parameters_of(call: Callable[..., Any]) -> list[str]:
     function = getattr(call, "__func__", None)
-    if function is None or (place := PLACES_OF_TRAINING.get(function)) is None:
-        parameters = list(inspect.signature(call).parameters)
-        place = parameters.index("training") if "training" in parameters else 0
+    if function is None or (names := CALL_PARAMETERS.get(function)) is None:
+        names = list(inspect.signature(call).parameters)
         if function:  # else it is no method, but something that was assigned in its place
-            PLACES_OF_TRAINING[function] = place
-    return place
+            CALL_PARAMETERS[function] = names
+    return names
 
 
 def precision_for(layer: Layer, inputs: Any) -> np.dtype:

@@ -7,6 +7,8 @@ import numpy as np
 
 from tinynet import layers, nests, ops
 from tinynet.autodiff import Shape, Tensor
+from tinynet.backend import setting
+from tinynet.layers.symbolic import Symbol
 from tinynet.study.cases import Case
 
 ROWS, IMAGES, VOLUMES = (2, 5, 2), (2, 4, 5, 2), (1, 3, 4, 3, 2)
@@ -14,22 +16,34 @@ BY_RANK = {1: ROWS, 2: IMAGES, 3: VOLUMES}
 
 
 def case(
-    kind: str, inputs: list[Shape], *args: object, fixed: np.ndarray | None = None, **named: object
+    kind: str,
+    inputs: list[Shape],
+    *args: object,
+    fixed: np.ndarray | None = None,
+    options: dict[str, object] | None = None,
+    **named: object,
 ) -> Case:
-    """`fixed` is an input that has no gradient, for a layer that takes no other."""
+    """`fixed` is an input that has no gradient, for a layer that takes no other. A layer that has
+    `options` for its call takes its inputs one by one, and not in a list."""
+
+    def arguments(given: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (list(given),) if len(given) > 1 and options is None else given
 
     @functools.cache
     def built(*shapes: Shape) -> layers.Layer:
         layer = getattr(layers, kind)(*args, **named, name=kind)
-        layer.compute_output_shape(list(shapes) if len(shapes) > 1 else shapes[0])
+        layer(*arguments(tuple(map(Symbol, shapes))))
         rng = np.random.default_rng(0)  # a bias of 0 or a scale of 1 could hide a fault
-        for weight in layer.trainable_weights:
-            weight.assign(rng.normal(0, 0.5, weight.shape))
+        with setting(undo=None):  # or a trial that was the first to call it would undo this
+            for weight in layer.trainable_weights:
+                weight.assign(rng.normal(0, 0.5, weight.shape))
+                # It adds the same to all of a query's scores, so its slope is only rounding.
+                weight.trainable = not weight.path.endswith("/key/bias")
         return layer
 
     def run(*xs: Tensor) -> Tensor:
         xs = xs or (Tensor(fixed),)
-        outputs = built(*(x.shape for x in xs))(list(xs) if len(xs) > 1 else xs[0], training=True)
+        outputs = built(*(x.shape for x in xs))(*arguments(xs), **(options or {}), training=True)
         return ops.concatenate([y.reshape(-1) for y in nests.flatten(outputs)])
 
     return Case(run, *inputs)
@@ -53,6 +67,15 @@ add("Softmax", [ROWS])
 add("ReLU", [ROWS], max_value=1, negative_slope=0.1)
 add("LeakyReLU", [ROWS])
 add("BatchNormalization", [IMAGES])
+add("LayerNormalization", [(2, 3, 4)])
+add("LayerNormalization", [IMAGES], (1, 3), center=False)
+add("GroupNormalization", [(2, 3, 2, 6)], 2)
+add("MultiHeadAttention", [(2, 3, 4)] * 2, 2, 3, options={"use_causal_mask": True})
+add(
+    *("MultiHeadAttention", [(2, 3, 4), ROWS, (2, 5, 3)], 2, 3, 2, 0.3, False, (2, 2)),
+    options={"attention_mask": np.tri(3, 5, -1, bool), "return_attention_scores": True},
+    seed=1,
+)
 add("Embedding", [], 5, 3, fixed=np.array([[0.0, 3, 3], [4, 0, 1]]))
 add("UpSampling1D", [ROWS], 3)
 add("UpSampling2D", [IMAGES], (2, 3))
