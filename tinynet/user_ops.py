@@ -28,6 +28,8 @@ def op(function: Callable[..., Primitive]) -> Op:
 
 
 class UserOp(Op):
+    """An op whose value and rules are checked at each call."""
+
     def evaluate(self, inputs: Inputs, settings: tuple[Any, ...], named: dict[str, Any]) -> Any:
         versions = [x.version for x in inputs if x is not None]
         result = self.function(*inputs, *settings, **named)
@@ -79,11 +81,11 @@ class UserOp(Op):
                 return share
 
             @functools.cache
-            def check_that_they_are_constants() -> None:
-                others = [None if x is None else nudged(x) for x in inputs]
+            def check_that_they_are_constants(of_g: bool) -> None:
+                others = [x if x is None or of_g else nudged(x) for x in inputs]
                 with setting(recording=True, watcher=None):
                     value, *rules = rules_for(others)
-                    again = rules[position], nudged(g), Tensor(value, True)
+                    again = rules[position], nudged(g) if of_g else g, Tensor(value, True)
                     _, moved = with_numpy_operands(*again, whose)
                 if len(moved) != len(operands) or not all(map(np.array_equal, moved, operands)):
                     raise LostGradient(
@@ -91,7 +93,9 @@ class UserOp(Op):
                         "gradient. For a second derivative, write the rule with tensors and tn.ops."
                     )
 
-            return guarded(share, g, *inputs, check=check_that_they_are_constants)
+            # Apart, since `tn.jvp` differentiates a rule for `g` alone.
+            share = guarded(share, g, check=lambda: check_that_they_are_constants(True))
+            return guarded(share, *inputs, check=lambda: check_that_they_are_constants(False))
 
         return apply
 
@@ -119,13 +123,13 @@ def nudged(x: Tensor) -> Tensor:
 
 @autodiff.op
 def guarded(*xs: Tensor, check: Callable[[], None]) -> Primitive:
-    """The first input. A gradient goes back through it only once `check` has passed."""
+    """The first input. The others get a gradient only once `check` has passed."""
 
     def rule_for(position: int) -> Rule:
         def rule(g: Tensor, y: Tensor) -> Tensor:
             check()
-            return filled_like(xs[position], 0) if position else g
+            return filled_like(xs[position], 0)
 
         return rule
 
-    return xs[0].data.view(), *map(rule_for, range(len(xs)))
+    return xs[0].data.view(), lambda g, y: g, *map(rule_for, range(1, len(xs)))
