@@ -3,7 +3,7 @@
 import inspect
 import runpy
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 from tinynet import nests, saving, study, utils
 from tinynet.arguments import look_up
 from tinynet.cli.runs import MODEL
-from tinynet.cli.sources import facts_of, say, testing_data, training_data
+from tinynet.cli.sources import DATA, facts_of, say, testing_data, training_data
 from tinynet.metrics import name_of
 from tinynet.models import Model
 from tinynet.models.checks import output_names
@@ -24,6 +24,11 @@ from tinynet.study.tables import aligned
 
 TOLERANCE = 1e-6
 EXPLAINED = "a recipe, a .keras or .h5 file, the folder of a run, or FILE.py:FUNCTION"
+
+
+def add_explain_options(parser: ArgumentParser) -> None:
+    parser.add_argument("what", metavar="WHAT", help=f"{EXPLAINED}. Recipes: {', '.join(RECIPES)}")
+    parser.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's or model's")
 
 
 def explain(options: Namespace) -> int:
@@ -98,6 +103,10 @@ def made_up_inputs(model: Model) -> object:
     rng, sizes = np.random.default_rng(0), [[n or 32 for n in shape[1:]] for shape in shapes]
     arrays = [rng.integers(2, size=(Recipe.batch_size, *size)).astype("float32") for size in sizes]
     return arrays if len(arrays) > 1 else arrays[0]
+
+
+def add_gradcheck_options(parser: ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="an op or a layer; default: all")
 
 
 def gradcheck(options: Namespace) -> int:
