@@ -124,6 +124,12 @@ class Pass:
         with setting(kernels=False, trace=None):
             return gradients(self.scores, [x], seed.astype(self.scores.dtype))[0].numpy()
 
+    def odds_gradient(self) -> np.ndarray:
+        """Of the chosen class's log-odds against all the others, for the input."""
+        rivals = np.where(self.is_chosen, -np.inf, self.scores.numpy())
+        rivals = np.exp(rivals - rivals.max(1, keepdims=True))
+        return self.gradient(self.x, self.is_chosen - rivals / rivals.sum(1, keepdims=True))
+
 
 def in_batches(f: Function, images: ArrayLike, classes: ArrayLike | None) -> np.ndarray:
     """`f(images, classes)`, a few at a time, so that the graph stays small."""
@@ -196,12 +202,9 @@ def adversarial_images(
         raise ValueError(f"epsilon is a share of the pixels' range, from 0 to 1, not {epsilon}.")
 
     def of_batch(x: np.ndarray, classes: ArrayLike | None) -> np.ndarray:
-        run = Pass(model, x, classes)
-        # The loss's gradient divided by 1 - p, so that it does not round to 0 for a sure model.
-        rivals = np.where(run.is_chosen, -np.inf, run.scores.numpy())
-        rivals = np.exp(rivals - rivals.max(1, keepdims=True))
-        slopes = run.gradient(run.x, rivals / rivals.sum(1, keepdims=True) - run.is_chosen)
-        return np.clip(x + epsilon * (high - low) * np.sign(slopes), low, high)
+        # These slopes have the signs of minus the loss's, but do not round to 0 for a sure model.
+        slopes = Pass(model, x, classes).odds_gradient()
+        return np.clip(x - epsilon * (high - low) * np.sign(slopes), low, high)
 
     return in_batches(of_batch, images, classes)
 
