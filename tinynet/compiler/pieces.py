@@ -4,6 +4,7 @@ ops between it and the next such tensors, so a backward pass takes a few steps o
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -111,9 +112,9 @@ class Runner(NamedTuple):
 
     def put_off(self, node: Node, g: Tensor) -> Shares:
         segment, stops = self.segment, self.piece.stops
-        needs = tuple([x.requires_grad for x in node.inputs[: len(stops)]])
+        needs = tuple(node.needs()[: len(stops)])
         key = Gradient(self.piece.root, segment.slot_of(g), stops, needs, mode.precision)
-        wanted = [x for x in node.inputs if x.requires_grad]
+        wanted = list(compress(node.inputs, needs))
         if not (entry := segment.at.next.get(key)):
             specs = tuple(Spec(x.shape, x.dtype, depth=np.inf) for x in wanted)
             entry = segment.at.next[key] = Entry(segment.at, key, specs, len(segment.inputs))
