@@ -11,9 +11,13 @@ from pathlib import Path
 import pooch
 
 
+def cache_of(dataset: str) -> Path:
+    return Path(os.environ.get("TINYNET_DATA") or pooch.os_cache("tinynet")) / dataset
+
+
 def cached_folder(dataset: str, sums: Mapping[str, str], mirrors: Sequence[str]) -> Path:
     """A folder that holds a sound `NAME.gz` for each name in `sums`."""
-    folder = Path(os.environ.get("TINYNET_DATA") or pooch.os_cache("tinynet")) / dataset
+    folder = cache_of(dataset)
     for name, sha256 in sums.items():
         path = folder / f"{name}.gz"
         if is_sound(path, sha256):

@@ -2,15 +2,20 @@
 
 import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tinynet.datasets import pixels
+from tinynet.datasets.classes import class_name, places_of
+
 MOST_BYTES = 1 << 30  # of one array: 1.3 million images of 28x28
 MOST_CLASSES = 4096
+FEW_COLUMNS = 64  # a row of fewer is more likely to be measurements than an image
+MEASUREMENTS = "its {} columns look like measurements, not the pixels of an image."
 
 
 @dataclass(frozen=True)
@@ -18,26 +23,33 @@ class Examples:
     images: np.ndarray  # uint8: (count, height, width), or (count, height, width, channels)
     labels: np.ndarray  # each image's class name
     sources: np.ndarray  # where each image is: its file, its line, or its index
+    stored_range: pixels.Range = pixels.BYTES  # black and white in the file
+    is_stored_transposed: bool = False
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Examples":
-        return Examples(self.images[rows], self.labels[rows], self.sources[rows])
+        images, labels, sources = self.images[rows], self.labels[rows], self.sources[rows]
+        return replace(self, images=images, labels=labels, sources=sources)
 
     def indices(self, class_names: Sequence[str]) -> np.ndarray:
-        """Each image's place in `class_names`. Where those are words, a number is a place."""
-        places = {}
-        if not any(name.isdecimal() for name in class_names):
-            places = {str(i): i for i in range(len(class_names))}
-        # A folder cannot be called "T-shirt/top".
-        places |= {name.replace("/", "_"): i for i, name in enumerate(class_names)}
-        places |= {name: i for i, name in enumerate(class_names)}
+        """Each image's place in `class_names`, by name."""
         present, inverse = np.unique(self.labels, return_inverse=True)
-        if unknown := [name for name in present.tolist() if name not in places]:
-            known = ", ".join(class_names[:20]) + ", ..." * (len(class_names) > 20)
-            raise ValueError(f"The data has a class {unknown[0]!r}, but the model knows {known}.")
-        return np.array([places[name] for name in present])[inverse]
+        return np.array(places_of(present.tolist(), class_names))[inverse]
+
+    def transposed(self) -> "Examples":
+        images = np.ascontiguousarray(self.images.swapaxes(1, 2))
+        return replace(self, images=images, is_stored_transposed=not self.is_stored_transposed)
+
+    def as_stored(self) -> "Examples":
+        """Neither turned nor brightened: what models and runs of format 1 learned from."""
+        examples = self.transposed() if self.is_stored_transposed else self
+        black, white = self.stored_range
+        if black == 0 and 1 < white < 255:
+            images = pixels.as_bytes(examples.images, 0, 255 * 255 / white)
+            return replace(examples, images=images, stored_range=pixels.BYTES)
+        return examples
 
     def fingerprint(self) -> int:
         """Changes with the examples. Pictures count by file name, however they were prepared."""
@@ -45,8 +57,16 @@ class Examples:
         return zlib.crc32(np.ascontiguousarray(content).data, zlib.crc32(self.labels.tobytes()))
 
 
+def in_an_array(image: int, pixel: int, value: float) -> str:
+    return f"image {image} has the value {value:g}"
+
+
 def examples_of(
-    path: Path, images: np.ndarray, labels: ArrayLike, sources: ArrayLike | None = None
+    path: Path,
+    images: np.ndarray,
+    labels: ArrayLike,
+    sources: ArrayLike | None = None,
+    place: Callable[[int, int, float], str] = in_an_array,
 ) -> Examples:
     """Check the arrays that were read from `path`, and bring them to the one form."""
     labels = np.asarray(labels)
@@ -56,7 +76,20 @@ def examples_of(
             "which is not one label for each of one or more images."
         )
     sources = np.arange(len(images)) if sources is None else np.asarray(sources)
-    return Examples(as_bytes(path, as_grid(path, images)), as_names(path, labels), sources)
+    grid, names = as_grid(path, images), as_names(path, labels)
+    try:
+        if images.ndim == 2 and are_measurements(images):
+            raise ValueError(MEASUREMENTS.format(images.shape[1]))
+        stored_range = pixels.range_of(grid, place)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+    return Examples(pixels.as_bytes(grid, *stored_range), names, sources, stored_range)
+
+
+def are_measurements(rows: np.ndarray) -> bool:
+    """Few columns, with fractions that bytes would lose."""
+    is_short = rows.shape[1] < FEW_COLUMNS and rows.dtype.kind == "f"
+    return is_short and np.mean((abs(rows) > 1.5) & (rows != rows.round())) > 0.1
 
 
 def as_grid(path: Path, images: np.ndarray) -> np.ndarray:
@@ -74,22 +107,6 @@ def as_grid(path: Path, images: np.ndarray) -> np.ndarray:
 
 def is_square(count: int) -> bool:
     return count > 0 and math.isqrt(count) ** 2 == count
-
-
-def as_bytes(path: Path, images: np.ndarray) -> np.ndarray:
-    """Pixels that run from 0 to 1 are stretched to 255."""
-    if images.dtype.kind not in "biuf":
-        raise ValueError(f"The pixels in {path} are of type {images.dtype}, not numbers.")
-    low, high = images.min(), images.max()
-    if not 0 <= low <= high <= 255:
-        raise ValueError(f"The pixels in {path} run from {low} to {high}, not within 0 to 255.")
-    if images.dtype == np.uint8 and high > 1:
-        return images
-    pixels = np.empty(images.shape, np.uint8)
-    for start in range(0, len(images), 1024):  # never a float copy of them all
-        rows = slice(start, start + 1024)
-        pixels[rows] = np.rint(images[rows].astype(np.float32) * (255 if high <= 1 else 1))
-    return pixels
 
 
 def as_names(path: Path, labels: np.ndarray) -> np.ndarray:
@@ -113,16 +130,6 @@ def as_names(path: Path, labels: np.ndarray) -> np.ndarray:
     if max(map(len, names)) > 255:
         raise ValueError(f"A label in {path} is longer than the limit of 255 characters.")
     return np.array(names)[inverse]
-
-
-def class_name(label: object) -> str:
-    """7, "07" and "7.0" are all the class "7"."""
-    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    try:
-        number = float(text)
-    except ValueError:
-        return text.strip()
-    return str(int(number)) if number.is_integer() and "_" not in text else text.strip()
 
 
 def refuse_oversized(path: Path | str, size: int) -> None:

@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from tinynet.datasets import idx
+from tinynet.datasets.classes import CLOTHES
 
-CLASS_NAMES = (
-    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
-)
+CLASS_NAMES = CLOTHES
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 MIRRORS = (
     "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
@@ -20,6 +18,14 @@ SHA256 = {
     "t10k-images-idx3-ubyte": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
     "t10k-labels-idx1-ubyte": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
 }
+
+
+def is_at_hand() -> bool:
+    """Whether `load_data` can do without a download."""
+    from tinynet.datasets.download import cache_of
+
+    folders = DEBIAN_FOLDER, cache_of("fashion-mnist")
+    return any(all(idx.find(folder, name) for name in idx.NAMES) for folder in folders)
 
 
 def load_data() -> tuple[idx.Split, idx.Split]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tinynet import pictures
-from tinynet.datasets.examples import Examples, examples_of, refuse_oversized
+from tinynet.datasets.examples import Examples, as_names, refuse_oversized
 
 LONGEST_SIDE = 64  # larger pictures are scaled down to this
 NOT_PICTURES = (".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini")
@@ -32,9 +32,9 @@ def read(folders: list[Path], shape: tuple[int, ...] | None, form: str) -> list[
         for image, path in zip(images, files):
             image[...] = pictures.prepare(path, chosen, form)
         sources = [path.relative_to(folder).as_posix() for path in files]
-        parts.append((folder, images, list(files.values()), sources))
-    is_grey = not shape and all((x[..., 1:] == x[..., :1]).all() for _, x, _, _ in parts)
-    return [examples_of(at, x[..., 0].copy() if is_grey else x, *rest) for at, x, *rest in parts]
+        parts.append((images, as_names(folder, np.array([*files.values()])), np.array(sources)))
+    is_grey = not shape and all((x[..., 1:] == x[..., :1]).all() for x, _, _ in parts)
+    return [Examples(x[..., 0].copy() if is_grey else x, *rest) for x, *rest in parts]
 
 
 def labelled_files(folder: Path) -> dict[Path, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tinynet.datasets import folders, idx, npz, table
+from tinynet.datasets import folders, idx, npz, orientation, table
 from tinynet.datasets.examples import Examples, examples_of
 
 TEST_SHARE = 0.2
@@ -50,11 +50,27 @@ def load(path: str | Path, shape: tuple[int, ...] | None = None, form: str = "pl
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
-    parts = read_folder(path, shape, form) if path.is_dir() else read_file(path)
+    if class_folders := picture_parts(path):
+        return Dataset(*folders.read(class_folders, shape, form))
+    name, parts = read_folder(path) if path.is_dir() else (path.name, read_file(path))
     if len({part.images.shape[1:] for part in parts}) > 1:
         sizes = " and ".join(str(part.images.shape[1:]) for part in parts)
         raise ValueError(f"The training and test images in {path} differ in shape: {sizes}.")
+    if orientation.is_transposed(parts[0], name):
+        parts = [part.transposed() for part in parts]
     return Dataset(*parts)
+
+
+def picture_parts(path: Path) -> list[Path]:
+    """The folders that hold a folder of pictures for each class, if that is what `path` has."""
+    if not path.is_dir() or idx.pairs_in(path):
+        return []
+    inner = [entry for entry in folders.visible(path) if entry.is_dir()]
+    return named_parts(inner, "(?:{})") or [path] * (len(inner) > 1 or not data_files(path))
+
+
+def data_files(folder: Path) -> list[Path]:
+    return [path for path in folders.visible(folder) if path.suffix.lower() in (".npz", ".csv")]
 
 
 def read_file(path: Path) -> list[Examples]:
@@ -65,23 +81,18 @@ def read_file(path: Path) -> list[Examples]:
     raise ValueError(f"{path} is not an .npz or .csv file. For IDX or pictures, give the folder.")
 
 
-def read_folder(folder: Path, shape: tuple[int, ...] | None, form: str) -> list[Examples]:
+def read_folder(folder: Path) -> tuple[str, list[Examples]]:
+    """The name of the first file, and the parts."""
     if pairs := idx.pairs_in(folder):
-        return [examples_of(folder, *idx.load_split(folder, *names)) for names in pairs]
-    entries = folders.visible(folder)
-    inner = [path for path in entries if path.is_dir()]
-    if parts := named_parts(inner, "(?:{})"):
-        return folders.read(parts, shape, form)
-    files = [path for path in entries if path.suffix.lower() in (".npz", ".csv")]
-    if not files or len(inner) > 1:
-        return folders.read([folder], shape, form)
+        return pairs[0][0], [examples_of(folder, *idx.load_split(folder, *p)) for p in pairs]
+    files = data_files(folder)
     if not (files := named_parts(files, r"(.*[\W_])?(?:{})[\W_].*") or files * (len(files) == 1)):
         raise ValueError(f"{folder} has several data files, and none is named train. Choose one.")
     found = read_file(files[0])
     if len(found) == 1 and len(files) == 2:
         with contextlib.suppress(table.Unlabelled):
             found.append(read_file(files[1])[-1])
-    return found
+    return files[0].name, found
 
 
 def named_parts(paths: list[Path], pattern: str) -> list[Path]:
