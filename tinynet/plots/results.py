@@ -1,15 +1,29 @@
 """Images with their classes, and where a classifier goes wrong."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tinynet.plots.canvas import BLUE, Figure, Images, gallery, literal, new_figure, show_image
+from tinynet.plots.canvas import BLUE, RED, Figure, Images, gallery, literal, new_figure, show_image
 from tinynet.utils import class_indices
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from PIL.Image import Image
+
 MOST_NUMBERED = 30  # classes; a wider confusion matrix has colours alone
+
+
+class Photo(NamedTuple):
+    """A picture of several digits, with a box and a row of probabilities for each."""
+
+    title: str
+    picture: "Image"
+    size: tuple[int, int]  # the width and height in which the boxes are measured
+    boxes: Sequence[tuple[int, int, int, int]]
+    probabilities: np.ndarray
 
 
 class Report(Protocol):
@@ -91,14 +105,21 @@ def confusion_matrix(report: Report) -> Figure:
 
 
 def predictions(
-    images: Images, probabilities: ArrayLike, class_names: Sequence[str], titles: Sequence[str] = ()
+    images: Images,
+    probabilities: ArrayLike,
+    class_names: Sequence[str],
+    titles: Sequence[str] = (),
+    photos: Sequence[Photo] = (),
 ) -> Figure:
-    """Each image as the network saw it, beside its five likeliest classes."""
-    columns = min(len(images), 3)
-    rows = -(-len(images) // columns)
-    figure = new_figure(4.2 * columns, 1.9 * rows)
+    """Each image as the network saw it, beside its five likeliest classes; then `photos`, boxed."""
+    columns, across = min(len(images), 3) or 1, min(len(photos), 2) or 1
+    rows, down = -(-len(images) // columns), -(-len(photos) // across)
+    tallest = max((photo.size[1] / photo.size[0] for photo in photos), default=0)
+    heights = [1.9] * rows + [0.5 + 8 * min(tallest, 1.4)] * down
+    figure = new_figure(max(4.2 * columns, 8 * across * bool(photos)), sum(heights))
+    grid = figure.add_gridspec(len(heights), 2 * columns, height_ratios=heights)
     for i, row in zip(range(len(images)), np.asarray(probabilities), strict=True):
-        left, right = (figure.add_subplot(rows, 2 * columns, 2 * i + k) for k in (1, 2))
+        left, right = (figure.add_subplot(grid[2 * i + k]) for k in (0, 1))
         show_image(left, images[i])
         left.set_title(literal(titles[i], 24) if titles else "", fontsize=9)
         best = np.argsort(row)[-5:]
@@ -107,4 +128,25 @@ def predictions(
         right.bar_label(bars, fmt="{:.1%}", padding=2, fontsize=8)
         right.set(xlim=(0, 1.4), xticks=[])
         right.spines[["top", "right", "bottom"]].set_visible(False)
+    for i, photo in enumerate(photos):
+        span, start = 2 * columns // across, i % across
+        place = grid[rows + i // across, start * span : (start + 1) * span]
+        show_photo(figure.add_subplot(place), photo, class_names)
     return figure
+
+
+def show_photo(axes: "Axes", photo: Photo, class_names: Sequence[str]) -> None:
+    """A box and a label for each digit, in red where the label is less likely than not."""
+    from matplotlib.patches import Rectangle
+
+    axes.imshow(np.asarray(photo.picture), extent=(0, photo.size[0], photo.size[1], 0))
+    axes.set_title(literal(photo.title, 70), fontsize=10, pad=14)
+    axes.set_axis_off()
+    size = 11 if len(photo.boxes) <= 50 else 7
+    for (left, top, right, bottom), row in zip(photo.boxes, photo.probabilities, strict=True):
+        colour, name = BLUE if row.max() >= 0.5 else RED, literal(class_names[row.argmax()], 14)
+        # Laying the figure out around hundreds of these would take seconds.
+        box = Rectangle((left, top), right - left, bottom - top, fill=False, ec=colour)
+        axes.add_artist(box).set_in_layout(False)
+        tag = {"facecolor": colour, "linewidth": 0, "pad": 1}
+        axes.text(left, top, name, c="white", size=size, va="bottom", bbox=tag, in_layout=False)
