@@ -10,12 +10,15 @@ import random
 import re
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from textwrap import indent
+from unittest import mock
 
 import numpy as np
 
 import tinynet as tn
+from tinynet.autodiff import wrap
 
 PRELUDE = '''\
 import contextlib, copy, pickle, sys, types
@@ -198,6 +201,39 @@ PRODUCTS = """
 {v} = {pool}(`{image}|{conv}({image})`)
 {v} = {batch_norm}({a}, training=`True|call != 3`)
 """
+FURTHER = """
+{v} = {a}.`tanh|relu|sigmoid|abs|flatten|transpose|squeeze`()
+{v} = {a}.`var|std|min|any|all`({axes}, keepdims={keep})
+{v} = ops.erf({a} * {number})
+{v} = ({a} + 0.137) `//|%` `{number}|(abs({b}) + 0.5)`
+{v} = ({i} - 2) `//|%|&|^` `3|(-2)|(call + 1)`
+{v} = `{m} & ({a} > 0.137)|~{m}|{m} ^ ({a} < 0.137)|ops.bitwise_or({m}, {a} > 0.137)`
+{v} = ops.`any|all`({a} > 0.137, {axes}, {keep})
+{v} = (abs({a}) + 0.5) ** `1.5|-0.5|-1.5|2.5`
+{v} = ops.`tril|triu`(`{a}|{any}`, `0|0|1|-2`)
+{v} = ops.`diag({a}, 1)|diag({a}, -1)|diagonal({a}, 1, -1, 0)|trace({a})|outer({a}, {b})`
+{v} = ops.cumsum({a}, `{axis}|None`) / {depth}
+{v} = ops.cumsum(`{i}|{m}`, `-1|0|None`)
+{v} = ops.`prod({factors}, {axes}, {keep})|cumprod({factors}, {axis})`
+{v} = ops.sort({a}, `{axis}|None`)
+{v} = ops.argsort({steps}, {axis})
+{v} = ops.`top_k({a}, 2).values|top_k({steps}, 1 + call // 5).indices[..., :1]`
+{v} = ops.take_along_axis({a}, ops.`argsort({steps}, {axis})|argmax({steps}, {axis}, True)`, {axis})
+{v} = {a} + ops.`linspace(-1, {number}, {a}.shape[-1], dtype=FLOAT)|array({number}, FLOAT)`
+{v} = ops.einsum({subscripts}) / {depth}
+{v} = ops.einsum("`...ij,...kj|...i,...i|i...,j...->ij...|...i,...j->i...`", {a}, {like}) / {depth}
+{v} = ops.layer_normalization({a}, `None|{scales}`, `None|{scales}`, {axis}, 0.01)
+{v} = ops.dot_product_attention({heads}, {heads} * 0.7, -{heads}, is_causal={keep})
+{v} = ops.dot_product_attention({heads}, {keys}, {keys}, `mask={seen} > 0.5|{seen}, scale=rate`)
+{v} = ops.sparse_categorical_crossentropy({labels}, `{a}, True|ops.softmax({a})`)
+{v} = ops.categorical_crossentropy(ops.softmax({like}), {a}, True, {axis})
+{v} = ops.binary_crossentropy(ops.sigmoid({like}), `{a}, True|ops.sigmoid({a})`)
+{v} = tn.random.`normal|truncated_normal|uniform`({a}.shape, {a}, {number}, FLOAT, `None|call`)
+{v} = tn.random.randint({a}.shape, -1, call + 2)
+{v} = tn.random.categorical({steps}.reshape(-1, {a}.shape[-1]), 3)
+{v} = tn.random.`shuffle({a}, {axis})|dropout({a}, 0.3)|dropout({a}, 0.5, (None,))`
+{v} = {a} + tn.random.gamma({a}.shape, 2, FLOAT)
+"""
 PYTHON = """
 note(`{a}|{any}`)
 note(`{a}.numpy()|{any}.numpy()|score({a}).item()|np.asarray({a}.detach())`)
@@ -270,6 +306,7 @@ own.scale += 0.25
 """
 SHARES = {ELEMENTWISE: 8, INTEGERS: 2, REDUCTIONS: 4, VIEWS: 5, PRODUCTS: 4}
 SHARES |= {PYTHON: 4, MISTAKES: 1, GRADIENTS: 5, CHANGES: 1.5}
+FIRST_FURTHER = 10_000  # the seeds below it go without FURTHER, and so keep their programs
 
 
 def templates(table):
@@ -467,6 +504,36 @@ class Blanks(dict):
     def filters(self):
         return self.weight([self.r.randint(1, 3), 3, self.value("image").shape[-1], 4])
 
+    def factors(self):
+        """Near 1, but for a few zeros."""
+        return f"ops.where({self['a']} > 1.637, 0, 1 + ops.tanh({self['a']}) / {self.depth()})"
+
+    def scales(self):
+        return self.leaf([self.shape[self["axis"]]])
+
+    def subscripts(self):
+        """With one or two more operands, which share some of the axes of `a`."""
+        lengths = dict(zip("abcde", self.shape)) | {"x": self.r.choice([1, 3, 17]), "y": 2}
+        terms = ["abcde"[: len(self.shape)]]
+        terms += ["".join(self.r.choices([*lengths], k=self.r.randrange(4))) for _ in "12"]
+        terms = terms[: self.r.choice([2, 2, 3])]
+        if math.prod(lengths[c] for c in "".join(terms[1:])) > 70_000:
+            raise ValueError("It is too large.")
+        letters = sorted({*"".join(terms)})
+        output = "".join(self.r.sample(letters, self.r.randint(0, len(letters))))
+        others = [self.leaf([lengths[c] for c in term]) for term in terms[1:]]
+        return ", ".join([f'"{",".join(terms)}->{output}"', self["a"], *others])
+
+    def heads(self):
+        return self.image()
+
+    def keys(self):
+        batch, _, heads, width = self.value("heads").shape
+        return self.leaf([batch, 3, self.r.choice([1, heads]), width])
+
+    def seen(self):
+        return self.leaf([self.value("heads").shape[1], 3])
+
     def layer(self, template):
         if self.writer.dtype == "float64":
             raise ValueError("Layers have float32 weights.")
@@ -513,7 +580,8 @@ class Program:
 class Writer:
     """Tries each statement as it writes it, and so knows the shapes, and that it runs."""
 
-    def __init__(self, r):
+    def __init__(self, r, shares):
+        self.shares = shares
         self.r, self.serials = r, itertools.count(1)
         self.dtype = r.choice(["float32", "float32", "float64"])
         prelude = PRELUDE.format(dtype=self.dtype, optimizer=r.choice(OPTIMIZERS))
@@ -535,7 +603,7 @@ class Writer:
     def write(self):
         self.add("{v} = x `+|*` array")
         for _ in range(self.r.randint(4, 22)):
-            (table,) = self.r.choices([*SHARES], SHARES.values())
+            (table,) = self.r.choices([*self.shares], self.shares.values())
             template = self.r.choice(templates(table))
             if any(self.add(template) for _ in range(4)):
                 self.program.templates.add(template)
@@ -638,13 +706,33 @@ def run(program, jit, nudge=lambda shape: 0):
     return seen, scope["step"]
 
 
+def nudging_sums(nudge):
+    """Adding in another order is as if each term were rounded anew. That shows in a sum whose terms
+    cancel for any input, such as the gradient of a shift under a softmax. Counts stay exact."""
+    plain_sum = tn.ops.sum.function
+
+    def nudged_sum(x, *args, **named):
+        terms = x.read()
+        if x.dtype.kind == "f" and (terms % 1).any():
+            x = wrap(np.asarray(terms * (1 + nudge(x.shape)), x.dtype))
+        return plain_sum(x, *args, **named)
+
+    return mock.patch.object(tn.ops.sum, "function", nudged_sum)
+
+
 def reference(program):
-    """What it gives plainly, or None if a nudge to its inputs, as small as rounding, shows."""
+    """What it gives plainly, or None if a nudge as small as rounding shows, to its inputs or to the
+    terms of its sums."""
+
+    def nudge(shape):
+        return rng.normal(0, size, shape)
+
     rng, size = np.random.default_rng(0), program.tolerance / 500
     with tn.use_backend("numpy"):
         expected, _ = run(program, plainly)
-        for _ in range(3):
-            nudged, _ = run(program, plainly, lambda shape: rng.normal(0, size, shape))
+        for how in [nullcontext()] * 3 + [nudging_sums(nudge)]:
+            with how:
+                nudged, _ = run(program, plainly, nudge)
             if difference(nudged, expected, program.tolerance / 10):
                 return None
     return expected
@@ -652,9 +740,10 @@ def reference(program):
 
 def generate(seed):
     """The seed's first well-conditioned program, and what it gives plainly."""
+    shares = SHARES | {FURTHER: 20} if seed >= FIRST_FURTHER else SHARES
     for attempt in itertools.count():
         with tn.use_backend("numpy"), quietly():
-            program = Writer(random.Random(f"{seed} {attempt}")).write()
+            program = Writer(random.Random(f"{seed} {attempt}"), shares).write()
         expected = reference(program)
         if expected and sum(kind == "'returned'" for _, kind, _ in expected) >= 4:
             return program, expected

@@ -78,6 +78,10 @@ def test_long_rows(length):
     np.testing.assert_array_equal(tn.jit(ops.sort)(x, 0), np.sort(x, 0))
 
 
+def test_a_running_sum_loses_no_small_terms(run):
+    assert run(ops.cumsum, np.float32([2**24, *[1] * 100])).numpy()[-1] == 2**24 + 100
+
+
 def test_the_gradient_of_a_product_at_zeros():
     slope = tn.grad(lambda x: ops.prod(x, 1).sum())([[2.0, 3, 4], [2, 0, 4], [0, 3, 0]])
     assert slope.tolist() == [[12, 8, 6], [0, 8, 0], [0, 0, 0]]

@@ -37,7 +37,7 @@ ARGUMENTS = [
     lambda x: (x, 0, 1),
     lambda x: (x, (3, 3)),
     lambda x: (x, [0, 2, 0]),
-    lambda x: (x, np.array([[0, 2, 0]]), 1),
+    lambda x: (x, np.array([[0, 2, 0]]), np.int64(1)),
     lambda x: (x, "float64"),
     lambda x: (x, 0.3, 0.6),
     lambda x: (OTHER > 0.5, x, 2 * x),

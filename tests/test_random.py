@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_agree, assert_same_bits, proving_compiled, proving_kernels
+from helpers import assert_same_bits, proving_compiled, proving_kernels
 from scipy import special, stats
 from test_maths import whole
 
@@ -45,12 +45,11 @@ def test_every_backend_draws_the_same_and_afresh_under_jit(backend):
         tn.utils.set_random_seed(0)
         for arrays in expected:
             for found, array in zip(draw(), arrays, strict=True):
-                np.testing.assert_allclose(found.numpy(), array, 1e-6, 1e-6, strict=True)
+                np.testing.assert_array_equal(found.numpy(), array, strict=True)
 
 
 def test_draws_are_compiled_into_one_program():
-    for found, expected in zip(whole(lambda: compilable(7)), compilable(7), strict=True):
-        assert_agree(found, expected, 1e-6)
+    assert_same_bits(whole(lambda: compilable(7)), compilable(7))
 
 
 def test_seeds():

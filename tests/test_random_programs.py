@@ -1,7 +1,7 @@
 """Random programs mean the same with and without `tn.jit`."""
 
 import pytest
-from random_programs import fault, generate, shrink
+from random_programs import FIRST_FURTHER, fault, generate, shrink
 
 import tinynet as tn
 
@@ -13,15 +13,20 @@ def check(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(60), 529, 596, 1008, 1449, 1743, 2763, 4354]
+    "seed", [*range(60), 529, 596, 1008, 1449, 1743, 2763, 3920, 4354]
 )  # the last found faults
 def test_random(seed, kernel_backend):
     check(seed)
 
 
+@pytest.mark.parametrize("seed", range(FIRST_FURTHER, FIRST_FURTHER + 8))
+def test_random_with_the_further_ops(seed, kernel_backend):
+    check(seed)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(60, 5060, 50))
-def test_five_thousand(first, kernel_backend):
+@pytest.mark.parametrize("first", [*range(60, 5060, 50), *range(FIRST_FURTHER, 11_000, 50)])
+def test_six_thousand(first, kernel_backend):
     for seed in range(first, first + 50):
         check(seed)
 

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tinynet.autodiff import Axes, Primitive, Tensor, op
 from tinynet.ops.arrays import concatenate, convert_to_tensor
 from tinynet.ops.core import axes_of, keeping_integers
@@ -41,7 +43,9 @@ def prod(x: Tensor, axis: Axes = None, keepdims: bool = False, dtype: Any = None
 @op
 def running_sum(x: Tensor, /, axis: int) -> Primitive:
     """`cumsum`, along an axis that is given."""
-    return x.data.cumsum(axis), lambda g, y: flip(running_sum(flip(g, axis), axis), axis)
+    wide = x.data.astype(np.float64) if x.dtype.kind == "f" else x.data  # or rounding adds up
+    totals = wide.cumsum(axis).astype(x.dtype)
+    return totals, lambda g, y: flip(running_sum(flip(g, axis), axis), axis)
 
 
 @hinted

@@ -44,10 +44,18 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
+def portable_log(x: Array) -> Array:
+    """Libraries round `log` differently. This gives the same float32 everywhere."""
+    n = (x.view(np.int32) - 0x3F3504F3) >> 23  # x = 2**n * m, with m from sqrt(1/2) to sqrt(2)
+    m = (x.view(np.int32) - (n << 23)).view(np.float32)
+    s = (m - 1) / (m + 1)
+    return n.astype(np.float32) * math.log(2) + s * polynomial((2 / 7, 2 / 5, 2 / 3, 2), s * s)
+
+
 def unit_normal(bits: Array, limit: float) -> Array:
     """The quantile, sqrt(2) * erfinv(u), of a uniform u that keeps it within `limit`."""
     u = (2 * fraction(bits) - 1 + 2**-24) * math.erf(limit / math.sqrt(2))
-    w = -np.log((1 - u) * (1 + u))
+    w = -portable_log((1 - u) * (1 + u))
     ratio = np.where(w < 5, polynomial(MIDDLE, w - 2.5), polynomial(TAILS, np.sqrt(w) - 3))
     return math.sqrt(2) * u * ratio
 
