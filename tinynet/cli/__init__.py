@@ -8,19 +8,6 @@ from collections.abc import Sequence
 
 from tinynet import __version__, backend
 from tinynet.cli import classify, draw, export, inside, predict, train
-from tinynet.cli.sources import DATA
-from tinynet.recipes import RECIPES
-
-
-def add_explain_options(parser: argparse.ArgumentParser) -> None:
-    what = f"{inside.EXPLAINED}. Recipes: {', '.join(RECIPES)}"
-    parser.add_argument("what", metavar="WHAT", help=what)
-    parser.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's or model's")
-
-
-def add_gradcheck_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="an op or a layer; default: all")
-
 
 COMMANDS = {
     train.train: train.add_options,
@@ -28,9 +15,10 @@ COMMANDS = {
     predict.predict: predict.add_options,
     draw.draw: draw.add_options,
     export.export: export.add_options,
-    inside.explain: add_explain_options,
-    inside.gradcheck: add_gradcheck_options,
+    inside.explain: inside.add_explain_options,
+    inside.gradcheck: inside.add_gradcheck_options,
 }
+ERRORS = ValueError, TypeError, OSError, ArithmeticError, MemoryError, RuntimeError, ImportError
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -57,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, TypeError, OSError, ArithmeticError, MemoryError, RuntimeError) as error:
+    except ERRORS as error:
         print(f"tinynet: {str(error) or 'There is not enough memory.'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:

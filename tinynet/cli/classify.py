@@ -17,14 +17,14 @@ def add_model_options(parser: ArgumentParser, is_optional: bool = False) -> None
     kinds = "a .keras or .h5 file, or the folder of a run"
     parser.add_argument("model", type=Path, nargs="?" if is_optional else None, help=kinds)
     foreign = parser.add_argument_group("for a model that tinynet train did not make")
-    foreign.add_argument("--divide-by", type=float, metavar="N", help="how pixels are scaled")
+    foreign.add_argument("--divide-by", type=float, metavar="N", help="default: found by trial")
     foreign.add_argument("--form", choices=pictures.FORMS, help="how pictures are prepared")
 
 
 def open_model(options: Namespace) -> tuple[Model, Facts]:
     path = options.model / MODEL if options.model.is_dir() else options.model
     model = saving.load_model(path, compile=False)
-    return model, facts_of(model, options.divide_by, options.form)
+    return model, facts_of(model, options.divide_by, options.form, getattr(options, "data", None))
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -43,8 +43,7 @@ def evaluate(options: Namespace) -> int:
         options.out.mkdir(parents=True, exist_ok=True)
     report = reports.classification_report(model, x, y, facts.class_names)
     if options.out:
-        # The byte-order mark tells a spreadsheet that the names are UTF-8.
-        write(options.out / "predictions.csv", "\ufeff" + report.to_csv(examples.sources))
+        write(options.out / "predictions.csv", report.to_csv(examples.sources))
         write(options.out / "report.json", report.to_dict())
         save(plots.confusion_matrix(report), options.out / "confusion_matrix.png")
         save(plots.mistakes(report, examples.images), options.out / "mistakes.png")

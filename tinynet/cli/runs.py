@@ -12,6 +12,7 @@ from tinynet.files import DRAFTS, atomic
 SETTINGS, CHECKPOINT = "run.json", "checkpoint"
 CHECKPOINT_FILE = f"{CHECKPOINT}/{BACKUP}"
 MODEL, HISTORY, METRICS = RESULTS = "model.keras", "history.png", "metrics.json"
+FINGERPRINTS = {"data": "other data", "from": "another model to start from"}
 Settings = dict[str, object]
 
 
@@ -33,6 +34,12 @@ def is_finished(folder: Path) -> bool:
     return (folder / METRICS).exists()  # it is written last
 
 
+def format_1_forms(out: Path | None, recipe: str | None) -> set[str]:
+    """The forms of those runs that `--resume` could mean which are of format 1."""
+    found = filter(None, map(settings_in, [out] if out else Path("runs").glob("*")))
+    return {str(s.get("form")) for s in found if "format" not in s and s.get("recipe") == recipe}
+
+
 def to_resume(out: Path | None, settings: Settings) -> Path | None:
     """The folder of an earlier run of this command, if there is one. The newest unfinished wins."""
     if out is None:
@@ -43,7 +50,7 @@ def to_resume(out: Path | None, settings: Settings) -> Path | None:
         return None
     for key, value in settings.items():
         if earlier.get(key) != value:
-            difference = "other data" if key == "data" else f"{key} {earlier.get(key)}, not {value}"
+            difference = FINGERPRINTS.get(key, f"{key} {earlier.get(key)}, not {value}")
             raise ValueError(f"The run in {out} has {difference}. --resume needs the same command.")
     return out
 

@@ -35,7 +35,7 @@ def loosely(name: str) -> str:
 
 
 def places_of(labels: Sequence[str], class_names: Sequence[str]) -> list[int]:
-    """Each label's place in `class_names`.
+    """Each label's place in `class_names`, or -1.
 
     Where those are words, a number means the digit so spelled, the class so numbered in
     Fashion-MNIST, or else that place.
@@ -51,9 +51,4 @@ def places_of(labels: Sequence[str], class_names: Sequence[str]) -> list[int]:
         else:
             places |= {str(i): i for i in range(len(keys))}
     exact = {as_seen(name): i for i, name in enumerate(class_names)}
-    found = [exact.get(label, places.get(loosely(label), -1)) for label in labels]
-    if -1 in found:
-        known = ", ".join(class_names[:20]) + ", ..." * (len(class_names) > 20)
-        unknown = labels[found.index(-1)]
-        raise ValueError(f"The data has a class {unknown!r}, but the model knows {known}.")
-    return found
+    return [exact.get(label, places.get(loosely(label), -1)) for label in labels]

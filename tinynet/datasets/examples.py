@@ -36,7 +36,15 @@ class Examples:
     def indices(self, class_names: Sequence[str]) -> np.ndarray:
         """Each image's place in `class_names`, by name."""
         present, inverse = np.unique(self.labels, return_inverse=True)
-        return np.array(places_of(present.tolist(), class_names))[inverse]
+        if -1 in (places := places_of(present.tolist(), class_names)):
+            known = ", ".join(class_names[:20]) + ", ..." * (len(class_names) > 20)
+            unknown = str(present[places.index(-1)])
+            raise ValueError(f"The data has a class {unknown!r}, but the model knows {known}.")
+        return np.array(places)[inverse]
+
+    def fits(self, class_names: Sequence[str]) -> bool:
+        """Whether every image's class is among `class_names`."""
+        return -1 not in places_of(np.unique(self.labels).tolist(), class_names)
 
     def transposed(self) -> "Examples":
         images = np.ascontiguousarray(self.images.swapaxes(1, 2))

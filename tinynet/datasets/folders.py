@@ -37,11 +37,16 @@ def read(folders: list[Path], shape: tuple[int, ...] | None, form: str) -> list[
     return [Examples(x[..., 0].copy() if is_grey else x, *rest) for x, *rest in parts]
 
 
+def picture_files(folder: Path) -> list[Path]:
+    """At any depth."""
+    files = filter(Path.is_file, visible(folder, "**/*"))
+    return [path for path in files if path.suffix.lower() not in NOT_PICTURES]
+
+
 def labelled_files(folder: Path) -> dict[Path, str]:
     files: dict[Path, str] = {}
     for inner in filter(Path.is_dir, visible(folder)):
-        found = [path for path in visible(inner, "**/*") if path.is_file()]
-        if not (found := [path for path in found if path.suffix.lower() not in NOT_PICTURES]):
+        if not (found := picture_files(inner)):
             raise ValueError(f"{inner} should hold the pictures of a class, but it has none.")
         files |= dict.fromkeys(found, inner.name)
     if not files:

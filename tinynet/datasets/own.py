@@ -16,6 +16,8 @@ PART_NAMES = ("train(ing)?", "test(ing)?|t10k", "val(id|idation)?")
 
 @dataclass(frozen=True)
 class Dataset:
+    """The parts of a data set of your own, each with `images`, `labels` and `sources`."""
+
     train: Examples  # all of the images, if there is no test part
     test: Examples | None = None
 
@@ -24,6 +26,10 @@ class Dataset:
         """Numbers by value, then words by alphabet."""
         names = np.unique(self.train.labels).tolist()
         return sorted(names, key=lambda name: int(name) if name.isdecimal() else np.inf)
+
+    def as_stored(self) -> "Dataset":
+        """See `Examples.as_stored`."""
+        return Dataset(self.train.as_stored(), self.test and self.test.as_stored())
 
     def split(self) -> tuple[Examples, Examples]:
         """A shuffled training part, and the test part or else a fifth of each class.

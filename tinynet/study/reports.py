@@ -110,7 +110,7 @@ def as_cell(value: object) -> str:
 
 
 def class_probabilities(model: Model, x: object, batch_size: int = 128) -> np.ndarray:
-    """(examples, classes), whether the model ends in a softmax, one sigmoid, or logits."""
+    """(examples, classes), whether the model ends in a softmax, sigmoids or logits."""
     outputs = model.predict(x, batch_size, verbose=0)
     if outputs.ndim != 2:
         raise ValueError(f"A classifier's output is (examples, classes), not {outputs.shape}.")
@@ -121,8 +121,16 @@ def class_probabilities(model: Model, x: object, batch_size: int = 128) -> np.nd
         outputs = np.hstack([1 - outputs if is_bounded else 0 * outputs, outputs])
     if is_bounded and np.allclose(outputs.sum(1), 1, atol=1e-4):
         return outputs
+    if is_bounded and ends_in_sigmoids(model):
+        outputs = np.maximum(outputs, np.finfo(np.float32).tiny)
+        return outputs / outputs.sum(1, keepdims=True)
     powers = np.exp(outputs - outputs.max(1, keepdims=True))
     return powers / powers.sum(1, keepdims=True)
+
+
+def ends_in_sigmoids(model: Model) -> bool:
+    last = [*model.walk()][-1]
+    return getattr(getattr(last, "activation", None), "__name__", "") == "sigmoid"
 
 
 def classification_report(
