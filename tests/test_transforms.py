@@ -4,11 +4,12 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from helpers import Spy, assert_agree, proving_kernels
+from helpers import Spy, assert_agree, calls_of, proving_kernels
 
 import tinynet as tn
 from tinynet import layers, nests, ops
 from tinynet.backend import setting
+from tinynet.batching.vmap import Vmap
 
 Line = namedtuple("Line", "slope offset")
 
@@ -66,6 +67,30 @@ def test_a_jacobian_has_the_results_nest_and_then_the_arguments(backend, rng):
         assert_agree(for_x.numpy(), w)
     h = tn.hessian(lambda p: p["a"] ** 2 * p["b"].sum())({"a": 3.0, "b": [1.0, 1.0]})
     assert listed(h) == {"a": {"a": 4, "b": [6, 6]}, "b": {"a": [6, 6], "b": [[0, 0], [0, 0]]}}
+
+
+def test_a_tall_jacobian_is_found_by_columns(backend):
+    t, p = np.linspace(0, 1, 300), {"scale": 2.0, "rates": [[0.5, -1.0]]}
+
+    def f(p):
+        return [p["scale"] * ops.exp(t[:, None] * p["rates"]), None, p["scale"] ** 2]
+
+    with calls_of(Vmap, "enter") as given:
+        curves, nothing, square = tn.jacobian(f)(p)
+    assert [x.shape for x, _ in given] == [(2, 1, 2)]
+    values = np.exp(t[:, None] * p["rates"])
+    assert_agree(curves["scale"].numpy(), values)
+    assert_agree(
+        curves["rates"].numpy(), (2 * t[:, None] * values)[..., None, None] * np.eye(2)[:, None]
+    )
+    assert listed([nothing, square]) == [None, {"scale": 4, "rates": [[0, 0]]}]
+    doubled = tn.op(lambda x: (2 * x.data, lambda g, y: 2 * g.data))
+    assert_agree(tn.jacobian(lambda a: doubled(a * t))(1.0).numpy(), 2 * t)
+
+
+def test_repeats_in_any_kind_of_index_add_up(backend):
+    slope = tn.grad(lambda x: x[:, (0, 0)].sum() + x[range(1), (1, 1, 1)].sum())(np.ones((1, 2)))
+    assert listed(slope) == [[2, 3]]
 
 
 def test_float32_stays_float32():

@@ -148,6 +148,21 @@ def test_axes_and_nests(backend, rng):
     assert_agree(table.numpy(), np.outer(np.exp(c), np.sign(b[:, 0])))
 
 
+def test_numpys_functions(rng):
+    def f(x):
+        return np.dot(x, x) + np.zeros_like(x) + np.argmax(x) * np.round(x) / np.size(x)
+
+    xs = rng.normal(size=(4, 3))
+    assert_agree(tn.vmap(f)(xs).numpy(), [f(x) for x in xs])
+
+
+def test_an_anomaly_in_one_examples_gradient():
+    with tn.detect_anomaly():
+        assert tn.vmap(tn.grad(ops.sqrt))([1.0, 4.0]).numpy().tolist() == [0.5, 0.25]
+        with pytest.raises(FloatingPointError, match="gradient of sqrt produced infinity"):
+            tn.vmap(tn.grad(ops.sqrt))([1.0, 0.0])
+
+
 def test_a_result_does_not_change_with_the_argument():
     x = tn.Tensor([1.0, 2.0])
     y = tn.vmap(lambda x: x)(x)
@@ -168,6 +183,7 @@ def assign_to_a_weight(x):
         (lambda x: np.median(x), {}, "np.median has no op"),
         (lambda x: x[x > 0], {}, "a mask would pick"),
         (lambda x: x.sum(1), {}, "axis 1 is out of bounds for array of dimension 1"),
+        (lambda x: x + np.ones(2), {}, r"each example gave add shapes \[\(3,\), \(2,\)\]"),
         (lambda x: x.sum().backward(), {}, "Return tn.gradients"),
         (lambda x: tn.random.gamma(3, 2.0), {}, "no single value"),
         (assign_to_a_weight, {}, "differs between examples"),

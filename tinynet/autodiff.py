@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import math
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ import numpy as np
 
 from tinynet import backend, cuts, dtypes, methods, nests, numpy_calls, spellings, trials
 from tinynet.backend import Array, mode, setting
-from tinynet.cuts import Cut, noted, serials
+from tinynet.cuts import AMBIGUOUS_UPDATE, Cut, noted, serials
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
@@ -30,12 +31,6 @@ Primitive = tuple[Array, *tuple[Rule, ...]]  # the value, then a rule for each i
 Shares = list[tuple["Tensor", "Tensor"]]  # tensors, each with its gradient
 
 OPS: dict[str, Op] = {}  # tinynet's own ops, each of which the tests check
-AMBIGUOUS_UPDATE = (
-    "This could change a tracked parameter or make a new tensor. To change the parameter, do it "
-    "inside `with tn.no_grad():`. For a new tensor, write `y = x + ...` in place of `x += ...`."
-)
-
-
 Operator = Callable[["Tensor", Any], "Tensor"]
 
 
@@ -176,15 +171,19 @@ class Tensor(methods.Methods, numpy_calls.ActsAsArray, cuts.Notes):
                 x._grad = total.detach() if x.assignable else total.alias()
                 x._grad.cuts_behind = unrecorded
 
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._data.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the values, as NumPy names it."""
+        return self._data.dtype
+
     # fmt: off
-    @property
-    def shape(self) -> Shape: return self._data.shape
-    @property
-    def dtype(self) -> np.dtype: return self._data.dtype
-    @property
-    def ndim(self) -> int: return len(self.shape)
-    @property
-    def size(self) -> int: return spellings.Size(self._data.size)
+    ndim = property(lambda x: len(x.shape), doc="The number of axes.")
+    size = property(lambda x: spellings.Size(math.prod(x.shape)), doc="The number of values.")
 
     __add__, __radd__, __iadd__ = operators("add")
     __sub__, __rsub__, __isub__ = operators("subtract")
@@ -272,7 +271,7 @@ def frozen_index(key: Any) -> tuple[Any, ...]:
     """An index whose arrays are tensors that nobody can change."""
     parts = list(key) if isinstance(key, tuple) else [key]
     for i, part in enumerate(parts):
-        if isinstance(part, (list, np.ndarray)):
+        if hasattr(part, "__len__") and not isinstance(part, Tensor):
             parts[i] = unrounded(part)
         elif isinstance(part, Tensor) and part.assignable:
             parts[i] = part.detach()
@@ -447,8 +446,8 @@ def input_gradients(y: Tensor, g: Tensor) -> Shares:
         shares = [(x, unbroadcast(as_tensor(rule(g, y)), x, node.op)) for x, rule in wanted]
     else:
         shares = node.kernel.backward(node, g) or by_rerunning(node, g, False, y)
-    if mode.watcher and not mode.vmap:
-        mode.watcher.backward(y, g, [share for _, share in shares])
+    if mode.watcher:
+        (mode.vmap or mode.watcher).backward(y, g, [share for _, share in shares])
     return shares
 
 

@@ -22,6 +22,10 @@ serials = count(1)  # put nodes and cuts in the order in which they were made
 
 IN_NUMPY = "Compute with tensors and tn.ops there, or call .numpy() where a constant is meant."
 CALL_THE_MODEL = "Call the model itself, as in model(x), which keeps the graph."
+AMBIGUOUS_UPDATE = (
+    "This could change a tracked parameter or make a new tensor. To change the parameter, do it "
+    "inside `with tn.no_grad():`. For a new tensor, write `y = x + ...` in place of `x += ...`."
+)
 UNRECORDED = (
     "To differentiate a gradient, take it with tn.gradients(..., record=True) or tn.grad. "
     "To use it as a constant, call its .detach()."

@@ -145,10 +145,11 @@ def vjp(fun: Function, *primals: Nest, has_aux: bool = False) -> tuple[Any, ...]
         vars(x)["is_watched"] = False
 
     def pull(cotangent: Nest) -> tuple[Nest, ...]:
-        output, seeds = weighted(y, cotangent)
-        record = mode.recording and any(map(is_watched, cuts.behind([output, *seeds])))
+        outputs, seeds = paired(y, cotangent)
+        record = mode.recording and any(map(is_watched, cuts.behind([*outputs, *seeds])))
+        output, seed = as_one(outputs, seeds)
         with setting(since=since):
-            slopes = dict(zip(inputs, checked_pass(output, inputs, None, record)[0]))
+            slopes = dict(zip(inputs, checked_pass(output, inputs, seed, record)[0]))
         return tuple(each(slopes.get, x) for x in arguments)
 
     value, *aux = handed_back([y, *aux])
@@ -183,23 +184,29 @@ def with_aux(result: Any, has_aux: bool) -> Sequence[Any]:
     return result if has_aux else [result]
 
 
-def weighted(outputs: Nest, weights: Nest) -> tuple[Tensor, list[Tensor]]:
-    """A scalar whose gradient for each of `outputs` is its weight; and those weights."""
-    ys, seeds = list[Tensor](), list[Tensor]()
+def paired(results: Nest, vectors: Nest) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors among `results`, and the vector for each. None stands for zeros."""
+    outputs, seeds = list[Tensor](), list[Tensor]()
 
-    def note(y: Tensor | None, weight: Any) -> None:
-        if y is not None and weight is not None:
-            ys.append(y)
-            seeds.append(seed := as_tensor(weight, like=y))
+    def note(y: Tensor | None, vector: Any) -> None:
+        if y is not None and vector is not None:
+            outputs.append(y)
+            seeds.append(seed := as_tensor(vector, like=y))
             if seed.shape != y.shape:
                 raise ValueError(f"A vector of shape {seed.shape} was given for one of {y.shape}.")
 
-    nests.apply_to_pairs(note, outputs, weights)
-    rules = [lambda g, y, seed=seed: seed for seed in seeds]
-    total = as_tensor(0.0)  # the backward pass never looks at its value
+    nests.apply_to_pairs(note, results, vectors)
+    return outputs, seeds
+
+
+def as_one(outputs: list[Tensor], seeds: list[Tensor]) -> tuple[Tensor, Tensor | None]:
+    """A backward pass starts at one tensor. For several, make one that hands each its seed."""
+    if len(outputs) == 1:
+        return outputs[0], seeds[0]
+    start, rules = as_tensor(0.0), [lambda g, y, seed=seed: seed for seed in seeds]
     with setting(recording=True):
-        add_node(total, identity, tuple(ys), None, rules)
-    return total, seeds
+        add_node(start, identity, tuple(outputs), None, rules)
+    return start, None
 
 
 # ---- Keeping nested derivatives apart

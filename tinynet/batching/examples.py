@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tinynet import cuts, numpy_calls, spellings
+from tinynet import cuts, methods, numpy_calls
 from tinynet.autodiff import Inputs, Op, Rule, Shape, Tensor, add_node
 from tinynet.backend import mode
 from tinynet.ops.core import stepwise
@@ -23,8 +22,10 @@ LEFT_BEHIND = "This tensor was made inside tn.vmap, which has ended. Return it f
 class Batch:
     """The examples of one call of a mapped function."""
 
-    def __init__(self, size: int) -> None:
-        self.size, self.outer = size, mode.vmap
+    size: int
+
+    def __init__(self) -> None:
+        self.outer = mode.vmap
         self.keys: list[object] = []  # for random draws, which were taken during the call
         self.has_ended = False
 
@@ -57,8 +58,6 @@ class Batched(Tensor):
     @property
     def dtype(self) -> np.dtype: return self.whole.dtype
     @property
-    def size(self) -> int: return spellings.Size(math.prod(self.shape))
-    @property
     def cuts_behind(self) -> cuts.Cuts: return self.whole.cuts_behind
     @cuts_behind.setter
     def cuts_behind(self, found: cuts.Cuts) -> None: self.whole.cuts_behind = found
@@ -68,7 +67,7 @@ class Batched(Tensor):
     # fmt: on
 
     @property
-    def _data(self) -> NoReturn:  # type: ignore[override]
+    def _data(self) -> NoReturn:
         raise TypeError(LEFT_BEHIND if self.batch.has_ended else NO_SINGLE_VALUE)
 
     def backward(self, gradient: Any = None) -> NoReturn:
@@ -86,11 +85,20 @@ class Batched(Tensor):
         return self.__array_function__(function, (), args, named)
 
     def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
-        if (result := numpy_calls.through_op(function, args, named)) is NotImplemented:
-            raise TypeError(f"np.{function.__name__} has no op for this call. {NO_SINGLE_VALUE}")
-        return result
+        if (result := numpy_calls.through_op(function, args, named)) is not NotImplemented:
+            return result
+        if (name := function.__name__) in ("shape", "ndim", "size"):
+            return function(np.broadcast_to(0, self.shape), *args[1:], **named)
+        if name in numpy_calls.NO_SLOPE and name in methods.FUNCTIONS:
+            return methods.FUNCTIONS[name](*args, **named)
+        raise TypeError(f"np.{name} has no op for this call. {NO_SINGLE_VALUE}")
+
+
+def unbatched(x: Any) -> Any:
+    """The plain tensor that holds all the examples of all the enclosing `vmap`s."""
+    return unbatched(x.whole) if isinstance(x, Batched) else x
 
 
 def all_values(x: Tensor) -> np.ndarray:
     """`x.numpy()`; inside `tn.vmap`, for all the examples. It serves to check labels and ids."""
-    return all_values(x.whole) if isinstance(x, Batched) else x.numpy()
+    return unbatched(x).numpy()

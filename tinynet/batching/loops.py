@@ -26,7 +26,7 @@ def call(op: Op, args: Inputs, named: dict[str, Any]) -> Tensor:
     return looped(of_tensors, *tensors_in((args, named)))
 
 
-def looped(f: Function, *xs: Tensor) -> Tensor:
+def looped(f: Function, *xs: Any) -> Tensor:
     """`f(*xs)`, where `f` cannot take batched tensors."""
     batch = mode.vmap
     while batch and not any(map(batch.owns, xs)):
@@ -37,7 +37,7 @@ def looped(f: Function, *xs: Tensor) -> Tensor:
     if not batch.size:
         raise ValueError("tn.vmap cannot run an op that has no batching rule on zero examples.")
     with setting(vmap=batch.outer):
-        columns = [unstack(x.whole) if batch.owns(x) else [x] * batch.size for x in xs]  # type: ignore[attr-defined]
+        columns = [unstack(x.whole) if batch.owns(x) else [x] * batch.size for x in xs]
         ys = stack([looped(f, *example) for example in zip(*columns)])
     return Batched(ys, batch).made_by(join, xs, gradient_rules(f, xs))
 

@@ -2,12 +2,13 @@
 
 A rule takes the op, the batch and the op's arguments. It calls ops on whole batches, whose first
 axis is that of the examples, and gives the like; or None, if it cannot. Most composites need no
-rule, since their parts have them. B is the number of examples.
+rule, since their parts have them. A rule that gives a `Batched` has seen to its gradient too.
+B is the number of examples.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -20,8 +21,8 @@ from tinynet.ops.elementwise import where
 from tinynet.ops.shaping import moveaxis
 from tinynet.ops.windows import Window
 
-BatchingRule = Callable[..., Tensor | None]
-RULES: dict[str, BatchingRule] = {}  # by the name of the op
+BatchingRule = TypeVar("BatchingRule", bound=Callable[..., Tensor | None])
+RULES: dict[str, Callable[..., Tensor | None]] = {}  # by the name of the op
 
 
 def rule_for(names: str) -> Callable[[BatchingRule], BatchingRule]:
@@ -188,7 +189,7 @@ def images(op: Op, batch: Batch, x: Tensor, *args: Any, **named: Any) -> Tensor:
 
 
 @rule_for("col2im")
-def col2im(op: Op, batch: Batch, columns: Tensor, window: Window, shape: Shape) -> Tensor | None:
+def col2im(op: Op, batch: Batch, columns: Tensor, window: Window, shape: Shape) -> Tensor:
     return images(op, batch, columns, window, (batch.size * shape[0], *shape[1:]))
 
 

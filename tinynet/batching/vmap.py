@@ -1,6 +1,7 @@
 """`tn.vmap`. The function runs once, on tensors that look like one example. Each op that meets one
 gets its value from a rule for the whole batch, and keeps its own gradient rules."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
@@ -10,9 +11,9 @@ import numpy as np
 
 from tinynet import nests
 from tinynet.autodiff import Inputs, Node, Op, Rule, Tensor, as_tensors, is_tracked
-from tinynet.backend import Array, setting
+from tinynet.backend import Array, mode, setting
 from tinynet.batching import loops
-from tinynet.batching.examples import Batch, Batched
+from tinynet.batching.examples import Batch, Batched, unbatched
 from tinynet.batching.rules import RULES, whole
 from tinynet.nests import Nest
 from tinynet.ops.core import get_item, scatter_add
@@ -36,16 +37,14 @@ def vmap(
         if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
             raise ValueError(f"in_axes is {in_axes}, but the call has {len(args)} arguments.")
         axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
-        given: list[Batched] = []
-        batch = Vmap(0)
+        batch = Vmap()
 
         def enter(axis: int | None, part: Nest) -> Nest:
-            if axis is not None:
-                given.extend(tensors_in(part := each(lambda x: batch.enter(x, axis), part)))
-            return part
+            return part if axis is None else each(lambda x: batch.enter(x, axis), part)
 
         args, named = nests.apply_to_pairs(enter, (axes, 0), (args, named))
-        sizes = {len(x.whole) for x in given} | ({axis_size} - {None})
+        sizes = {len(x.whole) for x in nests.flatten((args, named)) if batch.owns(x)}
+        sizes |= set() if axis_size is None else {axis_size}
         if len(sizes) != 1:
             raise ValueError(
                 f"The mapped axes must have one length, not {sorted(sizes)}. Give in_axes a None "
@@ -103,8 +102,13 @@ class Vmap(Batch):
             raise ValueError(ONE_STATE)
         inputs, settings = as_tensors(args[: op.arity]), args[op.arity :]
         if op.is_builtin and (rule := RULES.get(op.name)):
-            with setting(vmap=self.outer):
-                ys = rule(op, self, *inputs, *settings, **named)
+            try:
+                with setting(vmap=self.outer):
+                    ys = rule(op, self, *inputs, *settings, **named)
+            except (ValueError, IndexError) as error:
+                shapes = [x.shape for x in tensors_in(inputs)]
+                error.add_note(f"Inside tn.vmap, each example gave {op.name} shapes {shapes}.")
+                raise
             if ys is not None:
                 return ys if self.owns(ys) else self.result(ys, op, inputs, settings, named)
         if op.is_primitive:
@@ -135,6 +139,14 @@ class Vmap(Batch):
                 return node.rerun(inputs)
 
         return dataclasses.replace(node, rerun=rerun, kernel=node.kernel and BY_RERUNNING)
+
+    @staticmethod
+    def backward(y: Tensor, g: Tensor, shares: list[Tensor]) -> None:
+        """Tell a watcher, such as `tn.detect_anomaly`, of one step back for the whole batch."""
+        assert y.node
+        shown, inputs = copy.copy(unbatched(y)), tuple(map(unbatched, y.node.inputs))
+        shown.node = dataclasses.replace(y.node, inputs=inputs, kernel=None)
+        mode.watcher.backward(shown, unbatched(g), [*map(unbatched, shares)])
 
 
 class Declines:
