@@ -37,6 +37,10 @@ class Decoder(tn.Model):
         return self.block(x=self.attend(x, x, attention_mask=np.tri(5)), context=x[:, :2, :3])
 
 
+class Rotary(MultiHeadAttention):
+    def _compute_attention(self, *args): ...
+
+
 def functional():
     x = tn.Input((None, 4))
     y = MultiHeadAttention(2, 3, dropout=0.2, sliding_window=2)(x, x, use_causal_mask=True)
@@ -136,6 +140,25 @@ def test_a_layer_that_is_built_by_hand():
     assert [*map(id, layer.weights)] == [*map(id, weights)]
 
 
+def test_a_short_table_of_positions_takes_sequences_of_unknown_length():
+    class Positions(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table = layers.Embedding(20, 4)
+
+        def call(self, x):
+            return x + self.table(tn.ops.arange(x.shape[1]))
+
+    model = tn.Sequential([tn.Input((None, 4)), Positions()])
+    assert model.output_shape == (None, None, 4)
+    assert_agree(model(X), X + model.get_weights()[0][:5])
+
+
+def test_an_empty_batch_makes_no_mask():
+    x = np.zeros((0, 10**7, 4), "float32")
+    assert MultiHeadAttention(2, 3)(x, x, use_causal_mask=True).shape == x.shape
+
+
 def test_each_example_may_have_its_own_mask_under_vmap(rng):
     layer, masks = MultiHeadAttention(2, 3), rng.integers(2, size=(3, 5, 5))
     expected = layer(X, X, attention_mask=masks)
@@ -159,6 +182,7 @@ def test_each_example_may_have_its_own_mask_under_vmap(rng):
         (lambda layer: layer(X[None], X[None], use_causal_mask=True), "one axis"),
         (lambda _: MultiHeadAttention(2, 3, attention_axes=2)(X, X), "attention_axes"),
         (lambda _: MultiHeadAttention(2, 3, flash_attention=True), "flash_attention"),
+        (lambda _: Rotary(2, 3), "never call Rotary._compute_attention"),
         (lambda _: MultiHeadAttention(2, 1.5), "key_dim"),
         (lambda _: layers.LayerNormalization((1, -2))(X), "twice"),
         (lambda _: layers.LayerNormalization(0)(X), "example's axes"),

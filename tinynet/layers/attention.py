@@ -14,7 +14,11 @@ from tinynet.layers.core import KernelLayer, drop_rate
 from tinynet.layers.layer import Layer
 from tinynet.layers.masks import Grid, Mask, unless_additive
 from tinynet.ops.attention import attention_weights
+from tinynet.origins import refuse_overridden
 from tinynet.seeds import KeyStream
+
+KERAS_HOOKS = """_build_attention _compute_attention _compute_attention_mask _compute_causal_mask
+    _masked_softmax"""
 
 
 class Projection(KernelLayer):
@@ -73,6 +77,7 @@ class MultiHeadAttention(Layer):
         **others: Any,
     ) -> None:
         super().__init__(flash_attention=flash_attention, **others)
+        refuse_overridden(self, KERAS_HOOKS, "Write a layer with ops.dot_product_attention.")
         self.num_heads = positive("num_heads", num_heads)
         self.key_dim = positive("key_dim", key_dim)
         self.value_dim = positive("value_dim", key_dim if value_dim is None else value_dim)

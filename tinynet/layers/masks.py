@@ -85,11 +85,13 @@ class Grid(NamedTuple):
             return
         if len(self.axes) > 1:
             raise ValueError("use_causal_mask and sliding_window need one axis of attention_axes.")
-        back = ops.arange(*self.queries)[:, None] - ops.arange(*self.keys)
+        if 0 in self.batch:  # a file's shapes are found on an empty batch, which must cost nothing
+            return
+        query, key = ops.arange(*self.queries)[:, None], ops.arange(*self.keys)
         if is_causal:
-            yield back >= 0
+            yield key <= query
         if window:
-            yield abs(back) < window
+            yield (query - window < key) & (key < query + window)
 
 
 def unless_additive(masks: Sequence[Mask], y: Tensor) -> Tensor:

@@ -12,8 +12,9 @@ from tinynet import backend, cuts, nests, ops
 from tinynet.layers.variable import enclosed_by
 from tinynet.trials import leaving_no_trace
 
-# Lengths to try in place of an unknown one. Long ones are for windows that need them.
-TRIAL_LENGTHS = ((32, 64), (240, 480))
+# Lengths to try in place of an unknown one. Long ones are for windows that need them, and short ones
+# for a table of positions that ends early.
+TRIAL_LENGTHS = ((32, 64), (240, 480), (4, 8))
 
 # While a file is being loaded, what limits the cost of building its model.
 overseer: ContextVar[Any] = ContextVar("overseer", default=None)
@@ -109,6 +110,16 @@ def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     return call.outputs(layer)
 
 
+def at_two_lengths(run: Callable[[int], Any]) -> list[Any]:
+    errors = []
+    for lengths in TRIAL_LENGTHS:
+        try:
+            return [*map(run, lengths)]
+        except ValueError as error:
+            errors.append(error)
+    raise errors[1]  # which no window is too long for
+
+
 def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     symbols = [x for x in nests.flatten((args, named)) if isinstance(x, Symbol)]
     rows, keeps_integers = 1, not layer.casts_integers
@@ -136,10 +147,7 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
     if not any(None in x.shape[1:] for x in symbols):
         short = long = run(0)
     else:
-        try:
-            short, long = map(run, TRIAL_LENGTHS[0])
-        except ValueError:
-            short, long = map(run, TRIAL_LENGTHS[1])
+        short, long = at_two_lengths(run)
     outputs = [  # a length that follows the trial length is unknown too
         Symbol((None, *(m if m == n else None for m, n in zip(a.shape[1:], b.shape[1:]))), a.dtype)
         for a, b in zip(nests.flatten(short), nests.flatten(long))
