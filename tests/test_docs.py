@@ -1,14 +1,16 @@
 """The docs' Python runs, prints what they say it prints, and quotes the source as it is.
 
 A `python` block that starts with a comment naming a source file is a quotation, in which a line of
-`...` stands for lines left out. A page's other `python` blocks run in order as one script, which
-must print each `output` block.
+`...` stands for lines left out, and docstrings do not count. A page's other `python` blocks run in
+order as one script, which must print each `output` block.
 """
 
 import re
+import runpy
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +20,10 @@ import tinynet as tn
 from tinynet.recipes import RECIPES
 
 QUOTATION = re.compile(r"# (tinynet/\S+\.py)\n")
+DOCSTRING = re.compile(r'(?s)""".*?"""')
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+SCRIPTS = ["gradients", "internals", "jit", "keras", "optimizers", "study"]
+reference = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/make_reference.py")))
 
 
 def blocks(page, language):
@@ -30,9 +35,7 @@ def flush_left(text):
     return "".join(f"\n{line.strip()}" for line in text.splitlines() if line.strip()) + "\n"
 
 
-@pytest.mark.parametrize(
-    "name", ["README.md", "docs/internals.md", "docs/study.md", "docs/gradients.md", "docs/jit.md"]
-)
+@pytest.mark.parametrize("name", ["README.md", *(f"docs/{page}.md" for page in SCRIPTS)])
 def test_the_code_runs(name, tmp_path):
     code = [block for block in blocks(ROOT / name, "python") if not QUOTATION.match(block)]
     assert code
@@ -52,10 +55,32 @@ def test_quotations_are_the_real_source():
     ]
     assert len(quoted) > 10
     for file, quotation in quoted:
-        rest = flush_left((ROOT / file).read_text("utf-8"))
+        source = (ROOT / file).read_text("utf-8")
+        rest, quotation = flush_left(DOCSTRING.sub("", source)), DOCSTRING.sub("", quotation)
         for part in map(flush_left, re.split(r"(?m)^ *\.\.\.$", quotation)):
             assert part in rest, f"{file} no longer has:{part}"
             rest = rest[rest.index(part) + len(part) - 1 :]
+
+
+def undocumented():
+    found = [(title, *pair) for title, things in reference.sections() for pair in things.items()]
+    assert len(found) > 450
+    return [f"{title}.{name}" for title, name, thing in found if not reference.line_of(thing)]
+
+
+def test_every_public_name_has_a_docstring():
+    assert undocumented() == []
+
+
+def test_an_inherited_docstring_does_not_count(monkeypatch):
+    bare = type("Bare", (tn.datasets.Dataset,), {"__module__": "tinynet.datasets"})
+    monkeypatch.setattr(tn.datasets, "Bare", bare, raising=False)
+    assert "tn.datasets.Bare" in undocumented()
+
+
+def test_the_reference_is_fresh():
+    is_fresh = reference.PAGE.read_text("utf-8") == reference.page()
+    assert is_fresh, "Run: python docs/make_reference.py"
 
 
 def leads_somewhere(page, link):

@@ -73,10 +73,12 @@ class Configurable(Watched):
     """Keeps each argument of its constructor in an attribute of the same name."""
 
     def get_config(self) -> dict[str, Any]:
+        """The arguments from which `from_config` makes an equal one."""
         return {name: getattr(self, name) for name in parameters(type(self)) if hasattr(self, name)}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
+        """A new one, from what `get_config` gave."""
         return cls(**config)
 
 

@@ -2,21 +2,24 @@
 
 import inspect
 import operator
+import runpy
 
 import numpy as np
 import pytest
-from helpers import assert_agree
+from helpers import ROOT, assert_agree
 
 import tinynet as tn
 
 MODULES = """
 activations backend callbacks datasets.fashion_mnist datasets.mnist initializers layers losses
-metrics models ops optimizers optimizers.schedules preprocessing.sequence regularizers saving utils
+metrics models ops optimizers optimizers.schedules preprocessing.sequence random regularizers saving
+utils
 """
 # What callers pass by position alone, and Keras itself names differently from class to class
 SAME = {"sequences": "inputs", "data": "inputs", "sequences_shape": "input_shape"}
 SAME |= {"var_list": "variables"}
 Parameter = inspect.Parameter
+parameters = runpy.run_path(str(ROOT / "docs/make_reference.py"))["parameters"]
 
 
 def shared(keras):
@@ -29,25 +32,6 @@ def shared(keras):
                     is_public = not method.startswith("_") or method == "__call__"
                     if is_public and inspect.isroutine(getattr(mine, method, None)):
                         yield f"{name}.{method}", getattr(mine, method), getattr(other, method)
-
-
-def parameters(thing):
-    """With `*args` and `**named` of a constructor filled in from its bases."""
-    if thing is tn.Input:
-        return parameters(tn.layers.InputLayer)
-    if not isinstance(thing, type):
-        return [p for p in inspect.signature(thing).parameters.values() if p.name != "self"]
-    found = []
-    for base in (base for base in thing.__mro__[:-1] if "__init__" in vars(base)):
-        own, names = parameters(base.__init__), {p.name for p in found}
-        if found and not any(p.kind == p.VAR_POSITIONAL for p in found):
-            own = [p.replace(kind=p.KEYWORD_ONLY) if p.kind < p.VAR_POSITIONAL else p for p in own]
-            own = [p for p in own if p.kind != p.VAR_POSITIONAL]
-        found = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        found += [p for p in own if p.name not in names]
-        if not any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in own):
-            break
-    return found
 
 
 def positional(found):

@@ -105,6 +105,7 @@ class Optimizer(Configurable):
         return [*super().parts(), self.rate_or_schedule]
 
     def get_config(self) -> dict[str, Any]:
+        """The arguments from which `from_config` makes an equal one, without its state."""
         return super().get_config() | {"learning_rate": self.rate_or_schedule}
 
     def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
