@@ -109,7 +109,8 @@ def test_a_slice_keeps_the_bounds_that_it_was_given():
 
 
 def test_size_is_a_plain_number_to_numpy():
-    assert (X / tn.Tensor(X).size).dtype == np.float32
+    size = tn.Tensor(X).size
+    assert (X / size).dtype == np.where(X > 1, X, size).dtype == np.float32
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def test_discrete_laws():
 
 def test_edges():
     assert random.uniform(1000, 2**23, 2**23 + 2).numpy().max() < 2**23 + 2
+    assert random.randint(100, 0, 2**63 - 1, "int64").numpy().max() > 2**62
     assert random.normal((0, 3)).shape == (0, 3)
     assert random.randint((), 255, 256, "uint8").item() == 255
     with np.errstate(invalid="ignore"):
@@ -127,7 +128,10 @@ def test_edges():
         (lambda: random.normal((3,), np.zeros((2, 3))), "dimension|broadcast"),
         (lambda: random.uniform((3,), dtype="int32"), "randint"),
         (lambda: random.randint((3,), 5, 5), "minval < maxval"),
-        (lambda: random.randint((3,), 0, 257, "uint8"), "minval < maxval"),
+        (lambda: random.randint((3,), 0, 257, "uint8"), "holds 0 to 256"),
+        (lambda: random.categorical(np.zeros((1, 300)), 1, "int8"), "holds 0 to 300"),
+        (lambda: random.dropout(np.ones(3), 0.5, (2, 3)), "noise_shape"),
+        (lambda: random.gamma((3,), -1), "random.gamma"),
         (lambda: random.randint(0, 10, (3,)), "maxval must be an integer"),
         (lambda: random.categorical([1.0, 2.0], 1), "rows, classes"),
         (lambda: random.dropout([1.0], 1.5), "rate"),
@@ -176,3 +180,9 @@ def test_fit_draws_afresh_and_a_resumed_run_draws_the_same(tmp_path):
         resumed = run(None)
     assert len({x.numpy().tobytes() for x in straight.layers[0].seen[-6:]}) == 6
     assert_same_bits(straight.get_weights(), resumed.get_weights())
+
+
+def test_a_layers_generator_is_saved(tmp_path):
+    (model := trained(1)).save(tmp_path / "model.keras")
+    loaded = tn.models.load_model(tmp_path / "model.keras", {"Noisy": Noisy})
+    assert_same_bits(*(every(each.layers[0].generator) for each in (model, loaded)))

@@ -1,7 +1,7 @@
 """tinynet: a readable, fast neural-network engine."""
 
 import inspect
-from typing import NoReturn
+from typing import TYPE_CHECKING
 
 from tinynet.interrupts import uninterrupted
 
@@ -50,9 +50,11 @@ with uninterrupted():
 __version__ = "0.2.0"
 
 
-def __getattr__(name: str) -> NoReturn:
-    is_an_op = not name.startswith("_") and callable(vars(ops).get(name))
-    raise spellings.missing("tn", name, f"tn.ops.{name}" if is_an_op else None)
+if not TYPE_CHECKING:  # or a misspelt name would pass mypy
+
+    def __getattr__(name: str) -> None:
+        is_an_op = not name.startswith("_") and callable(vars(ops).get(name))
+        raise spellings.missing("tn", name, f"tn.ops.{name}" if is_an_op else None)
 
 
 own.declare([ops, *filter(inspect.ismodule, vars(ops).values()), activations, losses, metrics])

@@ -68,6 +68,15 @@ def checked(shape: Any) -> Shape:
     return lengths
 
 
+def integers(dtype: Any, low: int, high: int) -> np.dtype:
+    dtype = np.dtype(dtype or np.int32)
+    if dtype.kind not in "iu" or low < np.iinfo(dtype).min or high > np.iinfo(dtype).max:
+        raise ValueError(
+            f"dtype must be a type of integers that holds {low} to {high}, not {dtype}."
+        )
+    return dtype
+
+
 def bits(shape: Any, seed: Seed) -> Tensor:
     return draws.hashed(ops.broadcast_to(0, checked(shape)), key_from(seed))
 
@@ -106,12 +115,9 @@ def randint(
 ) -> Tensor:
     """Integers from `minval` to `maxval - 1`, all equally likely."""
     low, high = whole("minval", minval), whole("maxval", maxval)
-    limits = np.iinfo(dtype) if np.dtype(dtype).kind in "iu" else None
-    if not (limits and max(limits.min, -(2**62)) <= low < high <= min(limits.max + 1, 2**62 - 1)):
-        raise ValueError(
-            f"randint needs minval < maxval within a type of integers and within 2**62 of 0, not "
-            f"{low} and {high} in {dtype}."
-        )
+    if not (0 < high - low < 2**63 and high < 2**63):
+        raise ValueError(f"randint needs minval < maxval, within int64, not {low} and {high}.")
+    dtype = integers(dtype, low, high - 1)
     return draws.to_integers(bits((2, *checked(shape)), seed), low, high).astype(dtype)
 
 
@@ -121,6 +127,7 @@ def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: Seed 
     logits = as_tensor(logits)
     if logits.ndim != 2 or not logits.shape[1]:
         raise ValueError(f"The logits must have shape (rows, classes), not {logits.shape}.")
+    dtype = integers(dtype, 0, logits.shape[1])
     return draws.to_classes(bits((len(logits), num_samples), seed), logits).astype(dtype)
 
 
@@ -141,9 +148,11 @@ def dropout(inputs: Any, rate: float, noise_shape: Any = None, seed: Seed = None
         return ops.where(False, x, 0)
     if noise_shape is None:
         return ops.dropout(x, rate, key)
-    shape = [x.shape[i] if n is None else n for i, n in enumerate(noise_shape, -len(noise_shape))]
-    keep = ops.dropout(ops.ones(checked(shape)), rate, key) > 0
-    return ops.where(ops.broadcast_to(keep, x.shape), x * (1 / (1 - rate)), 0)
+    pairs = list(zip(noise_shape, x.shape[x.ndim - len(noise_shape) :]))
+    if len(noise_shape) > x.ndim or any(n not in (None, 1, length) for n, length in pairs):
+        raise ValueError(f"noise_shape {noise_shape} does not fit inputs of shape {x.shape}.")
+    keep = ops.dropout(ops.ones([n or length for n, length in pairs]), rate, key) > 0
+    return ops.where(keep, x * (1 / (1 - rate)), 0)
 
 
 def by_rejection(name: str, shape: Lengths, dtype: Any, seed: Seed, *parameters: Any) -> Tensor:
@@ -151,13 +160,16 @@ def by_rejection(name: str, shape: Lengths, dtype: Any, seed: Seed, *parameters:
     if mode.recording and holds_tracked(parameters):
         raise TypeError(f"random.{name} gives its parameters no gradient. Pass their .detach().")
     generator = np.random.default_rng(bits((), seed).item())
-    values = getattr(generator, name)(*map(np.asarray, parameters), checked(shape))
+    try:
+        values = getattr(generator, name)(*map(np.asarray, parameters), checked(shape))
+    except ValueError as error:
+        raise ValueError(f"random.{name} cannot draw {shape} with {parameters}: {error}") from None
     return wrap(backend.to_backend(np.asarray(values, dtype)))
 
 
 def gamma(shape: Lengths, alpha: Any, dtype: Any = None, seed: Seed = None) -> Tensor:
     """With a density proportional to x ** (alpha - 1) * exp(-x)."""
-    return by_rejection("standard_gamma", shape, floats(dtype), seed, alpha)
+    return by_rejection("gamma", shape, floats(dtype), seed, alpha, 1)
 
 
 def beta(shape: Lengths, alpha: Any, beta: Any, dtype: Any = None, seed: Seed = None) -> Tensor:

@@ -6,6 +6,8 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
+from tinynet import nests
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -51,6 +53,11 @@ FUNCTIONS = {
     "randperm": "tn.random.shuffle(ops.arange(n))",
     "multinomial": "tn.random.categorical(logits, count)",
     "manual_seed": "tn.utils.set_random_seed(seed)",
+    "seed": "tn.utils.set_random_seed(seed)",
+    "nn": "tn.layers, tn.losses or tn.ops",
+    "optim": "tn.optimizers",
+    "float32": 'dtype="float32"',
+    "long": 'dtype="int64"',
 }
 
 
@@ -88,9 +95,13 @@ class Size(int):
     def __call__(self, *args: object, **named: object) -> NoReturn:
         raise TypeError(message("x.size()", "x.shape or x.shape[axis]; x.size counts the elements"))
 
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        """NumPy gets a plain int, since any other kind would turn float32 into float64."""
+        args, named = nests.apply(lambda x: int(x) if type(x) is Size else x, (args, named))
+        return function(*args, **named)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
-        """Only a plain int leaves a float32 array float32."""
-        return getattr(ufunc, method)(*(int(x) if type(x) is Size else x for x in args), **named)
+        return self.__array_function__(getattr(ufunc, method), (), args, named)
 
 
 class Instead:
@@ -151,6 +162,7 @@ class NotOffered:
     device = Instead("tn.get_backend(): tensors follow the backend")
     contiguous = Instead("x itself: any tensor can be reshaped")
     clone = Instead("x.detach() for a constant copy; no op changes its input")
+    copy = Instead("x.detach() for a constant copy; no op changes its input")
     requires_grad_ = Instead("tn.Tensor(x, requires_grad=True)")
     retain_grad = Instead("x.grad after backward(), which keeps every tensor's gradient")
     grad_fn = Instead("x.node")

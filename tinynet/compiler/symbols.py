@@ -84,7 +84,7 @@ def simple_power(x: Symbol, exponent: float, shape: Shape) -> Value:
     if exponent < 0 and x.dtype.kind != "f":
         raise Unsupported("NumPy refuses it")
     x = Symbol(values.broadcast(x.value, np.broadcast_shapes(x.shape, shape)))
-    roots = []
+    roots: list[Any] = []
     if exponent % 1:
         # `power` takes -inf and -0 as their opposites, except that NumPy's x ** 0.5 is `sqrt`.
         x = x if exponent == 0.5 else where(x == -math.inf, math.inf, x + 0)

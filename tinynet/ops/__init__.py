@@ -1,6 +1,6 @@
 """The mathematics, in plain array code. Names follow `keras.ops`."""
 
-from typing import NoReturn
+from typing import TYPE_CHECKING
 
 from tinynet import spellings
 from tinynet.ops.accumulating import all, any, cumprod, cumsum, prod
@@ -123,6 +123,7 @@ from tinynet.ops.shaping import flip, moveaxis, repeat, split, take, tile, unsta
 from tinynet.ops.sorting import argsort, sort, take_along_axis, top_k
 from tinynet.ops.windows import Window, col2im, im2col
 
+if not TYPE_CHECKING:  # or a misspelt name would pass mypy
 
-def __getattr__(name: str) -> NoReturn:
-    raise spellings.missing("ops", name)
+    def __getattr__(name: str) -> None:
+        raise spellings.missing("ops", name)

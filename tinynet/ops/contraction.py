@@ -100,9 +100,9 @@ def contract(*operands: Tensor, subscripts: str) -> Tensor:
     return terms[0].only(output).arranged(*output)
 
 
-def einsum(subscripts: str, *operands: Any) -> Tensor:
+def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Tensor:
     """Multiply the operands, and sum over each letter that the output lacks: "ij,jk->ik" is a
-    matrix product."""
+    matrix product. The order of the products is always optimized, whatever `optimize` says."""
     if not (isinstance(subscripts, str) and operands):
         raise TypeError('einsum takes subscripts and then tensors, as in einsum("ij,j->i", a, b).')
     return contract(*operands, subscripts=subscripts)
