@@ -133,6 +133,17 @@ def test_what_mattered_is_each_pixels_part_in_the_log_odds(units, end, sign):
     assert levels[2, 5] == levels[5, 2] == 0  # a weight without ink, and ink without a weight
 
 
+def test_what_mattered_is_upright_whatever_the_model_was_fed():
+    model = tn.Sequential([tn.Input((9, 6)), layers.Flatten(), layers.Dense(1, use_bias=False)])
+    kernel, image = np.zeros((9, 6)), np.zeros((6, 9), np.uint8)
+    kernel[7, 1], kernel[2, 4], image[1, 7] = -1, 2, 255
+    model.set_weights([kernel.reshape(-1, 1)])
+    facts = replace(facts_for((6, 9), "ab"), is_transposed=True, offset=255, divisor=-255)
+    view = Viewer(model, facts).view(file_of(Image.fromarray(image)), "x", (0, 0), False)
+    levels = pixels_of(view["mattered"])
+    assert (view["text"], levels[1, 7], levels[4, 2]) == ("b", 254, 127)
+
+
 def test_each_layer_that_does_something_is_shown():
     inner = tn.Sequential([layers.Conv2D(40, 3, name="wide"), layers.Dropout(0.5)])
     stack = [inner, layers.MaxPooling2D(name="pool"), layers.Flatten(), layers.Dense(3, name="end")]
@@ -183,7 +194,10 @@ def test_with_no_model_it_trains_one_once(monkeypatch, capsys, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_ctrl_c_ends_it_quietly(tmp_path):
     small_reader().save(tmp_path / "m.keras")
-    command = [sys.executable, "-m", "tinynet", "draw", tmp_path / "m.keras", "--no-browser"]
+    # A suite that runs in the background would hand on that SIGINT is ignored.
+    script = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    script += "; runpy.run_module('tinynet', run_name='__main__')"
+    command = [sys.executable, "-c", script, "draw", tmp_path / "m.keras", "--no-browser"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
             port = int(process.stdout.readline().split(":")[2].split("/")[0])

@@ -1,18 +1,16 @@
 """`tinynet draw`."""
 
-import os
 import threading
 import webbrowser
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-import pooch
-
 from tinynet import __version__, saving
 from tinynet.cli import runs, train
 from tinynet.cli.classify import add_model_options, open_model
 from tinynet.cli.sources import say
+from tinynet.datasets.download import cache_of
 
 RECIPE = "handwriting"
 
@@ -48,12 +46,12 @@ def draw(options: Namespace) -> int:
 
 def kept_model() -> Path:
     """The recipe's model in the user's cache. It is trained now if it is missing or damaged."""
-    cache = Path(os.environ.get("TINYNET_DATA") or pooch.os_cache("tinynet"))
-    folder = cache / f"{RECIPE}-{__version__}"
+    folder = cache_of(f"{RECIPE}-{__version__}")
     try:
         saving.load_model(folder / runs.MODEL, compile=False)
     except (OSError, ValueError):
         say(f"Training the recipe {RECIPE}, which takes a minute or two, this time only.")
         train.add_options(parser := ArgumentParser())
-        train.train(parser.parse_args([RECIPE, f"--out={folder}", "--overwrite"]))
+        options = parser.parse_args([RECIPE, f"--out={folder}", "--overwrite"])
+        train.train(options, advice="Interrupted. The next tinynet draw will train anew.")
     return folder / runs.MODEL

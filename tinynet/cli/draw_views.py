@@ -49,6 +49,8 @@ class Viewer:
             run = Pass(self.model, x, answer.probabilities[chosen].argmax())
         # To first order, what rubbing out each pixel would take from the answer's log-odds
         shares = ((x - blank) * run.odds_gradient()).reshape(*image.shape[:2], -1).sum(2)
+        if self.facts.is_transposed:
+            shares = shares.reshape(shares.shape[::-1]).T
         return {
             "text": answer.text,
             "digits": answer.digits,

@@ -23,7 +23,7 @@ from tinynet.plots.results import Photo
 from tinynet.study.reports import as_cell
 
 FEW_PICTURES = 500  # the readable ops finish these sooner than the kernels could be loaded
-MOST_PLOTTED = 60
+MOST_PLOTTED, PLOTTED_SIZE = 60, (900, 1250)
 SHADES = " .:-=+*#%@"
 
 
@@ -34,9 +34,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--show", action="store_true", help="print what the network saw")
     parser.add_argument("--plot", type=Path, metavar="PNG", help="draw that, or a page's boxes")
-    parser.add_argument(
-        "--out", type=Path, metavar="CSV", help="for a CSV; default: submission.csv"
-    )
+    parser.add_argument("--out", type=Path, metavar="CSV", help="default: submission.csv")
 
 
 def predict(options: Namespace) -> int:
@@ -69,10 +67,9 @@ def matches(given: str) -> list[str]:
 
 def within(name: str) -> list[str]:
     """A folder's pictures. Anything else stands for itself, and may be refused when it is read."""
-    found = filter(Path.is_file, folders.visible(Path(name), "**/*") if os.path.isdir(name) else ())
-    return [str(path) for path in found if path.suffix.lower() not in folders.NOT_PICTURES] or [
-        name
-    ]
+    inside = folders.visible(Path(name), "**/*") if os.path.isdir(name) else []
+    found = (path for path in inside if path.suffix.lower() not in folders.NOT_PICTURES)
+    return [str(path) for path in found if path.is_file()] or [name]
 
 
 def is_table(name: str) -> bool:
@@ -100,6 +97,7 @@ def read_all(model: Model, facts: Facts, names: list[str], options: Namespace) -
             continue
         results.append({"file": name} | as_object(answer))
         if options.plot and len(plotted) < MOST_PLOTTED:
+            answer.page.picture.thumbnail(PLOTTED_SIZE)
             plotted.append((name, answer))
         for image, label, row in zip(answer.page.images, answer.labels, answer.probabilities):
             if options.show:
