@@ -32,7 +32,7 @@ INTERNAL = {
     "tn.datasets.fashion_mnist": "is_at_hand",
     "tn.Tensor": "read alias note_change in_place",
     "tn.Variable": "parts penalty",
-    "tn.Layer": """build_for held holds_once infer key_streams let_go parts penalize run
+    "tn.Layer": """build_for held holds_once infer key_streams let_go parts run
         run_or_skip sublayers weights_by_layer""",
     "tn.Model": """compiled forget_outputs has_users_layers kept layer_shapes outputs_for
         takes_several""",

@@ -22,7 +22,7 @@ from tinynet.recipes import RECIPES
 QUOTATION = re.compile(r"# (tinynet/\S+\.py)\n")
 DOCSTRING = re.compile(r'(?s)""".*?"""')
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-SCRIPTS = ["gradients", "internals", "jit", "keras", "optimizers", "study"]
+SCRIPTS = [f"docs/{page.name}" for page in PAGES[2:] if "```output" in page.read_text("utf-8")]
 reference = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/make_reference.py")))
 
 
@@ -35,7 +35,7 @@ def flush_left(text):
     return "".join(f"\n{line.strip()}" for line in text.splitlines() if line.strip()) + "\n"
 
 
-@pytest.mark.parametrize("name", ["README.md", *(f"docs/{page}.md" for page in SCRIPTS)])
+@pytest.mark.parametrize("name", ["README.md", *SCRIPTS])
 def test_the_code_runs(name, tmp_path):
     code = [block for block in blocks(ROOT / name, "python") if not QUOTATION.match(block)]
     assert code

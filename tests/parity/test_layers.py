@@ -186,6 +186,7 @@ ATTENTION = {
 
 
 @pytest.mark.parametrize(("shapes", "settings", "options"), ATTENTION.values(), ids=ATTENTION)
+@pytest.mark.parametrize("backend", ["numba"], indirect=True)  # test_attention.py has the others
 def test_attention(shapes, settings, options, keras, backend, rng):
     def call(layer, xs, training):
         return layer(*(xs * 2 if len(xs) == 1 else xs), **options, training=training)

@@ -170,7 +170,7 @@ class MultiHeadAttention(Layer):
             layer.build(tuple(input_shape))
         return layer
 
-    def penalize(self, outputs: Any) -> None:
+    def _penalize_activity(self, outputs: Any) -> None:
         """As in Keras, it is each projection's activity that counts."""
 
     def compute_output_shape(

@@ -132,14 +132,14 @@ class Layer(Holder):
             if not (isinstance(outputs, Tensor) and outputs.dtype is mode.precision):
                 outputs = nests.apply(as_output, outputs)
             if self.activity_regularizer:
-                self.penalize(outputs)
+                self._penalize_activity(outputs)
         finally:
             enclosing.reset(before)
         if hasattr(self, "compute_mask") and self.compute_mask(args[0], None) is not None:
             raise ValueError("Its compute_mask gives a mask, and tinynet has no masking.")
         return outputs
 
-    def penalize(self, outputs: Any) -> None:
+    def _penalize_activity(self, outputs: Any) -> None:
         for y in nests.flatten(outputs):
             self.add_loss(self.activity_regularizer(y) / max(len(y), 1))
 

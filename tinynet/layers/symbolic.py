@@ -12,8 +12,8 @@ from tinynet import backend, cuts, nests, ops
 from tinynet.layers.variable import enclosed_by
 from tinynet.trials import leaving_no_trace
 
-# Lengths to try in place of an unknown one. Long ones are for windows that need them, and short ones
-# for a table of positions that ends early.
+# Lengths to try in place of an unknown one. Long ones are for windows that need them, and short
+# ones for a table of positions that ends early.
 TRIAL_LENGTHS = ((32, 64), (240, 480), (4, 8))
 
 # While a file is being loaded, what limits the cost of building its model.
