@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 FRAME, BOX = 28, 20
 # A digit's size, as a share of the frame, and its pen's width, as a share of that size.
-DIGIT_FORMS = {"digit": (BOX / FRAME, 0.13), "large-digit": (6 / 7, 0.15), "full-digit": (1, 0.19)}
+DIGIT_FORMS = {"digit": (BOX / FRAME, 0.11), "large-digit": (6 / 7, 0.15), "full-digit": (1, 0.19)}
 FORMS = (*DIGIT_FORMS, "cutout", "plain")
 
 
@@ -57,7 +57,7 @@ def shows_a_character(picture: "Image") -> bool:
     grey = np.array(picture.convert("L"), np.float32)
     grey[digit.top : digit.bottom, digit.left : digit.right][digit.ink > 0] = np.nan
     is_bare = np.nanmedian(np.abs(np.diff(grey))) < 4
-    return is_bare and ink.pen_width(digit.ink > 0.35 * digit.peak) < 0.22 * digit.size
+    return is_bare and digit.pen < 0.22 * digit.size
 
 
 def check_form(form: str, shape: tuple[int, ...]) -> None:
@@ -170,8 +170,8 @@ def is_a_stroke(image: np.ndarray) -> bool:
 
 def as_digit(digit: Mark, side: int, form: str) -> np.ndarray:
     share, pen = DIGIT_FORMS[form]
-    strokes = np.minimum(digit.ink / digit.peak, 1)
-    strokes = np.rint(255 * thickened(strokes, pen, pen * 0.55 if side > 16 else pen))
+    strokes = thickened(even(digit.ink / digit.peak), pen, pen * 0.7 if side > 16 else pen)
+    strokes = np.rint(255 * strokes)
     small = fitted(strokes.astype(np.uint8), round(share * side), round(share * side))
     spare = side - np.array(small.shape)
     # MNIST's centre is half a pixel past the middle.
@@ -182,16 +182,26 @@ def as_digit(digit: Mark, side: int, form: str) -> np.ndarray:
     return image
 
 
+def even(strokes: np.ndarray) -> np.ndarray:
+    """As if the pen had pressed equally hard all the way, and finely enough sampled to widen."""
+    from scipy import ndimage
+
+    if max(strokes.shape) < 3 * BOX:
+        strokes = np.maximum(fitted(strokes, 4 * BOX, 4 * BOX), 0)
+    reach = 2 * round(ink.pen_width(strokes > 0.3)) + 1
+    return np.minimum(strokes / np.clip(ndimage.maximum_filter(strokes, reach), 0.4, 1), 1)
+
+
 def thickened(strokes: np.ndarray, pen: float, thinnest: float) -> np.ndarray:
     """A fine pen would fade away when the digit is shrunk. Widths are shares of its size."""
     from scipy import ndimage
 
-    width, size = ink.pen_width(strokes > 0.35), max(strokes.shape)
+    width, size = ink.pen_width(strokes > 0.5), max(strokes.shape)
     if width >= thinnest * size:
         return strokes
     radius = (pen * size - width) / 2 / (1 - pen)
     distance = ndimage.distance_transform_edt(
-        np.pad(strokes <= 0.35, int(radius + 1), constant_values=True)
+        np.pad(strokes <= 0.5, int(radius + 1), constant_values=True)
     )
     wider = np.clip(radius + 1 - distance, 0, 1)
     return wider[ink.bounds(wider > 0.2)]

@@ -61,7 +61,8 @@ def darkness(grey: np.ndarray, sheet: np.ndarray) -> np.ndarray:
     def against_paper(share: int, step: int = 1) -> np.ndarray:
         part, radius = smooth[::step, ::step], 1 + max(grey.shape) // share // step
         paper = spread(spread(np.pad(part, 2 * radius, "edge"), radius), radius, np.minimum)
-        missing = np.maximum(paper.astype(np.float32) - grey[::step, ::step] - 3.8 * grain, 0)
+        missing = paper.astype(np.float32) - grey[::step, ::step]
+        missing = np.clip(3 * (missing - 3.5 * grain), 0, np.maximum(missing - grain, 0))
         return missing / np.maximum(paper, 32) * sheet[::step, ::step]
 
     # What only the wide window sees is a broad stroke or a shadow. A shadow is lighter than the
@@ -74,6 +75,18 @@ def darkness(grey: np.ndarray, sheet: np.ndarray) -> np.ndarray:
     return against_paper(16 if broad < 0.7 * peak_of(narrow) or (runs_off and broad < 0.55) else 3)
 
 
+def without_shadows(ink: np.ndarray, shade: float) -> np.ndarray:
+    """The crest of a shadow shows as ink that is faint, and far broader than a pen."""
+    if not (peak := peak_of(ink)) or shade < 0.05:
+        return ink
+    radius = 2 + round(max(1.5 * pen_width(ink > 0.6 * peak), max(ink.shape) / 80))
+    if peak < shade / 3:
+        radius = min(radius, 2 + max(ink.shape) // 100)
+    levels = np.pad(spread(np.pad(np.uint8(255 * ink), 1), 1), 2 * radius)  # above the grain
+    broad = spread(spread(levels, radius, np.minimum), radius) / np.float32(255)
+    return np.maximum(ink - np.minimum(1.3 * broad, max(shade / 2, 0.1)), 0)
+
+
 def grain_of(grey: np.ndarray, sheet: np.ndarray) -> float:
     """The standard deviation of the noise: that of the calmer patches, which hold no strokes."""
     rows, columns = (n // 8 for n in grey.shape)
@@ -81,7 +94,7 @@ def grain_of(grey: np.ndarray, sheet: np.ndarray) -> float:
         return 0
     patches = grey[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8).swapaxes(1, 2)
     patches = patches[sheet[4::8, 4::8][:rows, :columns]]
-    return float(np.quantile(patches[:: 1 + len(patches) // 4000].std((1, 2)), 0.3))
+    return float(np.quantile(patches[:: 1 + len(patches) // 4000].std((1, 2)), 0.2))
 
 
 def blots_in(is_ink: np.ndarray) -> tuple[np.ndarray, list[Box]]:
@@ -90,6 +103,19 @@ def blots_in(is_ink: np.ndarray) -> tuple[np.ndarray, list[Box]]:
 
     blots, _ = ndimage.label(is_ink, np.ones((3, 3)))
     return blots, ndimage.find_objects(blots)
+
+
+def room_in(sheet: np.ndarray) -> np.ndarray:
+    """About how far each pixel is from the sheet's edge."""
+    from scipy import ndimage
+
+    step = 1 + max(sheet.shape) // 200
+    room = step * ndimage.distance_transform_edt(np.pad(sheet[::step, ::step], 1))[1:-1, 1:-1]
+    return enlarged(room.astype(np.int16), step, sheet.shape)
+
+
+def enlarged(image: np.ndarray, step: int, shape: tuple[int, ...]) -> np.ndarray:
+    return image.repeat(step, 1).repeat(step, 0)[: shape[0], : shape[1]]
 
 
 def pen_width(is_ink: np.ndarray) -> float:

@@ -26,14 +26,14 @@ class Line:
         return image[self.rows, self.columns]
 
     def is_like(self, width: float, level: float) -> bool:
-        return 0.6 < self.width / width < 1.6 and 0.7 < self.level / level < 1.4
+        return 0.55 < self.width / width < 1.8 and 0.6 < self.level / level < 1.5
 
 
 def lines_in(ink: np.ndarray, is_ink: np.ndarray, shortest: int) -> list[Line]:
     from scipy import ndimage
 
     step = max(1, shortest // SAMPLES)
-    sampled = is_ink[:, ::step]
+    sampled = ndimage.maximum_filter1d(is_ink, 3, 1)[:, ::step]
     straight = straight_parts(sampled, step)
     runs, _ = ndimage.label(ndimage.maximum_filter1d(straight, 3 + step // 2, 0), np.ones((3, 3)))
     found = []
@@ -85,7 +85,7 @@ def traced(
         columns = np.arange(x[is_near].min(), min(x[is_near].max() + step, ink.shape[1]))
         rows = np.clip(np.rint(curve(columns)), 0, len(ink) - 1).astype(int)
         width = float(np.median(widths[is_near]))
-        if len(columns) > 8 * width and np.mean(ink[rows, columns] > 0) > 0.8:
+        if len(columns) > 6 * width and np.mean(ink[rows, columns] > 0) > 0.7:
             yield Line(columns, rows, width, float(np.median(ink[rows, columns])))
         is_left = np.abs(curve(x) - y) > 2 * slack
         x, y, widths = x[is_left], y[is_left], widths[is_left]
@@ -101,9 +101,11 @@ def rub_out(line: Line, ink: np.ndarray) -> None:
     rows = np.interp(columns, line.columns, line.rows).astype(int) + np.c_[-reach : reach + 1]
     is_inside, rows = (rows >= 0) & (rows < len(ink)), np.clip(rows, 0, len(ink) - 1)
     band = ink[rows, columns] * is_inside
-    entering = np.maximum(band[0], band[-1])
-    is_bare = entering <= np.median(entering)
-    alone = ndimage.maximum_filter1d(np.quantile(band[:, is_bare], 0.7, axis=1), 3)[:, None]
+    edges = np.maximum(band[0], band[-1])
+    alone = np.quantile(band[:, edges <= np.median(edges)], 0.7, axis=1)
+    alone = ndimage.maximum_filter1d(alone, 3)[:, None]
+    own_rows = np.flatnonzero(alone >= 0.25 * alone.max())
+    entering = band[[max(own_rows[0] - 1, 0), min(own_rows[-1] + 1, 2 * reach)]].max(0)
     # Each of two inks lets a share of the light through, so their shares multiply.
     darker = (band - 1.2 * alone - 0.03) / (1 - np.minimum(alone, 0.5))
     kept = np.minimum(band, np.maximum(darker, entering))

@@ -1,10 +1,21 @@
 """Gathering blots of ink into digits, and digits into rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tinynet.pictures.ink import FAINTEST, blots_in, bounds, peak_of, pen_width, spread, typical
+from tinynet.pictures.ink import (
+    FAINTEST,
+    blots_in,
+    bounds,
+    enlarged,
+    peak_of,
+    pen_width,
+    room_in,
+    spread,
+    typical,
+)
 
 MOST_BLOTS = 10_000
 
@@ -26,6 +37,10 @@ class Mark:
         self.bottom, self.right = self.top + self.height, self.left + self.width
         self.size, self.weight = max(self.ink.shape), float(self.ink.sum())
 
+    @cached_property
+    def pen(self) -> float:
+        return pen_width(self.ink > 0.35 * self.peak)
+
 
 def joined(marks: list[Mark]) -> Mark:
     top, left = min(m.top for m in marks), min(m.left for m in marks)
@@ -42,11 +57,13 @@ def usual_height(marks: list[Mark]) -> float:
     return typical([m.height for m in marks], [m.weight**0.75 for m in marks])
 
 
-def digits_in(ink: np.ndarray, sheet: np.ndarray, faintest: float) -> list[Mark]:
-    marks = without_scraps(marks_in(ink, faintest), sheet)
-    if not marks:
+def digits_in(ink: np.ndarray, sheet: np.ndarray) -> list[Mark]:
+    found = without_scraps(marks_in(ink), sheet)
+    marks = [mark for mark in found if not is_a_tangle(mark)]
+    if sum(m.weight for m in marks) < 0.5 * sum(m.weight for m in found):
+        raise ValueError("no digit found among its other marks. Crop it closer to the writing.")
+    if not (marks := without_scraps(mended(marks), sheet)):
         return []
-    marks = mended(marks)
     height, peak = usual_height(marks), typical(*zip(*((m.peak, m.weight) for m in marks)))
     if height < max(5, max(ink.shape) / 150):  # dust
         return []
@@ -54,22 +71,33 @@ def digits_in(ink: np.ndarray, sheet: np.ndarray, faintest: float) -> list[Mark]
     # Among many digits, a faint one is another pen's. Beside a few, it is a crease or a shadow.
     is_crowded = len(marks) > 8
     marks = [m for m in marks if m.peak > (0.2 if is_crowded else 0.4) * peak]
+    pen = np.median([m.pen for m in marks] or 0)
+    marks = [m for m in marks if m.peak > 0.7 * peak or m.pen < 2 * pen]
     marks = [m for m in marks if m.height < 3 * height or not is_crowded]
     return [part for mark in marks for part in parted(mark, marks)]
 
 
-def marks_in(ink: np.ndarray, faintest: float) -> list[Mark]:
+def is_a_tangle(mark: Mark) -> bool:
+    """A line through a digit meets few strokes."""
+    is_ink = mark.ink > 0.4 * mark.peak
+    strokes = (np.diff(is_ink, axis=axis, prepend=False).sum(axis) / 2 for axis in (0, 1))
+    return mark.size > 20 and any(np.median(each) > 6 for each in strokes)
+
+
+def marks_in(ink: np.ndarray) -> list[Mark]:
     """Pens differ, so ink is measured against the darkest nearby."""
-    if (peak := peak_of(ink)) < faintest:
+    if (peak := peak_of(ink)) < FAINTEST:
         return []
     step = 1 + max(ink.shape) // 128
     coarse = np.pad(ink, [(0, -n % step) for n in ink.shape])
     coarse = coarse.reshape(-1, step, coarse.shape[1]).max(1)
     coarse = coarse.reshape(len(coarse), -1, step).max(2)
-    nearby = np.clip(spread(np.pad(coarse, 2), 2), max(0.4 * peak, FAINTEST), peak)
-    nearby = nearby.repeat(step, 0).repeat(step, 1)[: ink.shape[0], : ink.shape[1]]
+    # The larger the writing, the further "nearby" reaches.
+    reach = 2 + round(2 * pen_width(coarse > 0.5 * peak))
+    nearby = np.clip(spread(np.pad(coarse, reach), reach), max(0.4 * peak, FAINTEST), peak)
+    nearby = enlarged(nearby, step, ink.shape)
     blots, boxes = blots_in(ink > 0.25 * nearby)
-    is_dark = np.bincount(blots[ink > max(faintest, 0.25 * peak)], minlength=len(boxes) + 1) > 1
+    is_dark = np.bincount(blots[ink > max(FAINTEST, 0.25 * peak)], minlength=len(boxes) + 1) > 1
     if is_dark.sum() > MOST_BLOTS:
         raise ValueError(f"it has over {MOST_BLOTS:,} blots, too many for a page of digits.")
     return [
@@ -81,27 +109,25 @@ def marks_in(ink: np.ndarray, faintest: float) -> list[Mark]:
 
 def without_scraps(marks: list[Mark], sheet: np.ndarray) -> list[Mark]:
     """Without what is left of a box, or of the sheet's edge, along the border."""
-    from scipy import ndimage
-
-    step = 1 + max(sheet.shape) // 200
-    room = step * ndimage.distance_transform_edt(np.pad(sheet[::step, ::step], 1))[1:-1, 1:-1]
+    room, near = room_in(sheet), 2 + max(sheet.shape) / 70
 
     def is_scrap(mark: Mark) -> bool:
         rows, columns = np.nonzero(mark.ink)
-        inward = room[(rows + mark.top) // step, (columns + mark.left) // step]
-        is_along = inward.max() < 2 * step + min(0.2 * mark.size, 0.15 * min(sheet.shape))
-        return inward.min() <= 2 * step and is_along
+        inward = room[rows + mark.top, columns + mark.left]
+        is_along = inward.max() < near + min(0.25 * mark.size, 0.15 * min(sheet.shape))
+        is_a_stain = mark.size < max(sheet.shape) / 8 and mark.pen > mark.size / 5
+        return inward.min() <= 2 * near and (is_along or is_a_stain)
 
     writing = [mark for mark in marks if not is_scrap(mark)]
     # A picture that is cropped close has strokes along its border too.
     tallest = max((mark.height for mark in writing), default=0)
     is_roomy = 0.25 * max((mark.size for mark in marks), default=0) < tallest < 0.9 * len(sheet)
-    return writing if is_roomy else marks
+    return writing if is_roomy else [m for m in marks if m in writing or m.size > max(sheet.shape) / 8]
 
 
 def mended(marks: list[Mark]) -> list[Mark]:
     """Strokes that do not quite meet, and the crumbs of a pencil line, as whole digits."""
-    for reach in (0.03, 0.06, 0.12, 0.25):  # as a share of a digit's height; the nearest first
+    for reach in (0.03, 0.06, 0.12, 0.25) if marks else ():  # as a share of a digit's height; the nearest first
         height = usual_height(marks)
         marks = sorted(marks, key=lambda mark: -mark.weight)
         boxes = np.array([(m.top, m.left, m.bottom, m.right) for m in marks])
@@ -125,6 +151,8 @@ def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
     """`a` is the heavier. `usual` is a digit's height, where there are enough to tell it."""
     height = max(a.bottom, b.bottom) - min(a.top, b.top)
     width = max(a.right, b.right) - min(a.left, b.left)
+    if usual and max(height, width) > max(1.7 * usual, 1.1 * a.size):
+        return False
     shared = (a.width + b.width - width) / min(a.width, b.width)  # of the narrower one's columns
     distance, is_crumb = distance_between(a, b), b.size < 0.15 * a.size
     if distance > (room / 2 if is_crumb else room):
@@ -132,7 +160,8 @@ def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
     if min(a.height, b.height) > 0.75 * height:  # side by side, unless they all but touch
         return distance < 2 + 0.04 * height and width < 0.8 * height and shared > 0
     is_a_bar = min(a.height / a.width, b.height / b.width) < 0.6
-    if height > 1.4 * max(a.height, b.height) and not is_a_bar:  # one above the other
+    shorter, taller = sorted((a.height, b.height))
+    if height > 1.4 * taller and shorter > 0.6 * taller and not is_a_bar:  # one above the other
         return distance < 2 + 0.06 * height and (not usual or height < 1.5 * usual)
     if shared > 0.4 or is_a_bar or is_crumb:
         return width < 1.7 * height or width < 1.1 * max(a.width, b.width)
@@ -140,12 +169,12 @@ def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
 
 
 def distance_between(a: Mark, b: Mark) -> float:
+    from scipy import spatial
+
     places = []
     for mark in (a, b):
         rows, columns = np.nonzero(mark.ink > 0.2 * mark.peak)
         places.append(np.c_[rows + mark.top, columns + mark.left])
-    from scipy import spatial
-
     return float(spatial.KDTree(places[0]).query(places[1][:: 1 + len(places[1]) // 300])[0].min())
 
 
@@ -161,12 +190,12 @@ def parted(mark: Mark, others: list[Mark]) -> list[Mark]:
     """Digits that touch, cut where least ink joins them."""
     if mark.width < 1.15 * mark.height:
         return [mark]
-    shapes = [m.width / m.height for m in others if m is not mark and m.width > 0.4 * m.height]
-    usual = float(np.median(shapes)) if len(shapes) > 1 else 1.15
-    if (count := int(mark.width / mark.height / usual + 0.25)) < 2:
+    widths = [m.width for m in others if m is not mark and m.width > 0.4 * m.height]
+    usual = np.quantile(widths, 0.7) if len(widths) > 1 else 1.15 * mark.height
+    if (count := int(mark.width / max(usual, 0.7 * mark.height) + 0.3)) < 2:
         return [mark]
     pitch, columns = mark.width / count, np.arange(mark.width)
-    cost = mark.ink.sum(0) / (mark.peak * pen_width(mark.ink > 0.35 * mark.peak))
+    cost = mark.ink.sum(0) / (mark.peak * mark.pen)
     cut = int(np.argmin(cost + (3 * (columns / pitch - 1)) ** 2))
     parts = (
         Mark(mark.ink[:, :cut], mark.top, mark.left),

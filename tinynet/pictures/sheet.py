@@ -23,6 +23,8 @@ def sheet_in(picture: "Image") -> np.ndarray | None:
         return None
     outline = np.argwhere(ndimage.binary_dilation(paper))
     hull = spatial.ConvexHull(outline)
+    if hull.volume > 0.94 * np.prod(np.subtract(paper.shape, 1)):
+        return None
     if not is_a_sheet(paper, outline, hull.volume, small.mean(2)):
         return None
     corners = outline[hull.vertices]
@@ -49,28 +51,28 @@ def paper_in(colours: np.ndarray) -> np.ndarray:
     each = np.arange(1, count + 1)
     area, level = np.bincount(regions.ravel())[1:], ndimage.mean(light, regions, each)
     tint = np.transpose([ndimage.mean(ground[..., c] / light, regions, each) for c in (0, 2)])
-    roughness = ndimage.mean(1 - colours.mean(2) / light, regions, each)
+    roughness = ndimage.median(1 - colours.mean(2) / light, regions, each)
     # A table may be far larger than the sheet, but is not as bright.
     main = np.argmax(np.where(area > 0.03 * regions.size, level + 60 * area / regions.size, 0))
+    shift = np.abs(tint - tint[main]).max(1)
     is_alike = (
-        (np.abs(tint - tint[main]).max(1) < 0.08)
-        & (level > 0.45 * level[main])
-        & (roughness < roughness[main] + 0.03)
+        (shift < 0.08)
+        & (level > np.where(shift < 0.04, 0.3, 0.45) * level[main])
+        & (roughness < 2 * roughness[main] + 0.025)
         & (area > 0.01 * regions.size)
     )
-    # A sharp shadow falls on the table too. What lies evenly all round the sheet is no shadow.
-    reach = [np.isin(each, side) for side in (regions[0], regions[-1], regions.T[0], regions.T[-1])]
-    is_alike &= (np.sum(reach, 0) < 4) | (each == main + 1)
-    joined, _ = ndimage.label(
-        ndimage.binary_dilation(np.isin(regions, each[is_alike]), iterations=2)
-    )
+    # What lies evenly all round the sheet is no shadow.
+    sides = (regions[0], regions[-1], regions.T[0], regions.T[-1])
+    reach = np.sum([np.isin(each, side) for side in sides], 0)
+    is_alike &= (reach < 4) | (reach[main] > 1)
+    joined, _ = ndimage.label(ndimage.maximum_filter(np.isin(regions, each[is_alike]), 15))
     paper = ndimage.binary_fill_holes(joined == joined[regions == main + 1].max())
-    return ndimage.binary_erosion(paper, iterations=2, border_value=1)
+    return ndimage.minimum_filter(paper, 15)
 
 
 def is_a_sheet(paper: np.ndarray, outline: np.ndarray, area: float, light: np.ndarray) -> bool:
     """Not the ground around a broad stroke, nor a broad white stroke: convex, with four corners,
-    and either wide or written on."""
+    and wide, written on or in a photo."""
     from scipy import ndimage
 
     rows, columns = outline.T
@@ -81,5 +83,10 @@ def is_a_sheet(paper: np.ndarray, outline: np.ndarray, area: float, light: np.nd
         ndimage.distance_transform_edt(np.pad(paper, 1)).max() > 0.2 * np.ptp(outline, 0).max()
     )
     is_written_on = light[paper].min() < 0.8 * np.median(light[paper])
+    is_a_photo = np.subtract(*np.quantile(light[~paper], [0.7, 0.3])) > 2
+    white = np.quantile(light[paper], 0.9)
+    if white < np.median(light[~paper]):
+        return False
+    is_drawn = white > 250 and np.mean(light[~paper] > 250) + np.mean(light[paper] < 128) > 0.05
     is_convex = len(outline) > 0.95 * area
-    return bool(is_convex and between_corners > 0.8 * area and (is_wide or is_written_on))
+    return bool(not is_drawn and is_convex and between_corners > 0.8 * area and (is_wide or is_written_on or is_a_photo))

@@ -85,6 +85,19 @@ def crossed(images: np.ndarray, rng: Generator) -> np.ndarray:
     return stroked(images, middle - rng.uniform(0.35, 0.65, len(images)) * way, way, pen)
 
 
+def tailed(images: np.ndarray, rng: Generator) -> np.ndarray:
+    """A 9 whose stem swings out to the left, in two strokes."""
+    (foot, _), (_, pen) = stem(images, 0.95), stem(images, 0.8)
+    angle, length = rng.uniform(-1.4, -0.8, len(images)), rng.uniform(2, 6, len(images))
+    ways = [length * np.exp(1j * (angle - turn)) for turn in (0, rng.uniform(0.3, 1, len(images)))]
+    return stroked(stroked(images, foot, ways[0], pen), foot + ways[0], ways[1], pen)
+
+
+def roofed(images: np.ndarray, rng: Generator) -> np.ndarray:
+    """A 6 that begins far to the right."""
+    return upside_down(tailed(upside_down(images, rng), rng), rng)
+
+
 def upside_down(images: np.ndarray, _: Generator) -> np.ndarray:
     """This makes a 6 into a 9 whose tail curls, where MNIST's hang straight."""
     return images[:, ::-1, ::-1]
@@ -101,7 +114,9 @@ def hooked_and_footed(images: np.ndarray, rng: Generator) -> np.ndarray:
 HABITS: list[tuple[str, float, Callable[[np.ndarray, Generator], np.ndarray], str]] = [
     ("1", 0.7, hooked_and_footed, "1"),
     ("7", 0.45, crossed, "7"),
-    ("6", 0.2, upside_down, "9"),
+    ("9", 0.3, tailed, "9"),
+    ("6", 0.3, roofed, "6"),
+    ("6", 0.3, upside_down, "9"),
     ("8", 0.2, upside_down, "8"),
 ]
 
@@ -112,7 +127,9 @@ def bent(images: np.ndarray, rng: Generator) -> np.ndarray:
 
     middle = (FRAME - 1) / 2 * (1 + 1j)
     z = (PLACES - middle) * np.exp(1j * rng.normal(0, 0.09))
-    z = z.real + 1j * (z.imag * np.exp(rng.normal(0.05, 0.18)) + z.real * rng.normal(-0.03, 0.18))
+    narrowing = np.exp(rng.normal(0.1, 0.2) + z.real * rng.normal(0, 0.018))
+    swelling = rng.normal(0, 0.014) * (z.real**2 - (BOX / 2) ** 2)  # of the top or the bottom
+    z = z.real + swelling + 1j * (z.imag * narrowing + z.real * rng.normal(-0.03, 0.18))
     wobble = ndimage.gaussian_filter(rng.normal(0, 15, (2, FRAME, FRAME)), (0, 4, 4), mode="wrap")
     z = (z + middle + wobble[0] + 1j * wobble[1]).ravel()
     # Each new pixel mixes the four old ones around its place.
@@ -141,6 +158,6 @@ def refitted(images: np.ndarray) -> np.ndarray:
 def with_another_pen(images: np.ndarray, rng: Generator) -> np.ndarray:
     """Resampling has blurred the edges. Cutting that slope high thins a stroke, and low widens it."""
     images = images / (images.max((1, 2), keepdims=True) + 1e-6)
-    level = np.float32(rng.uniform(-0.25, 0.5, (len(images), 1, 1)))
+    level = np.float32(rng.uniform(-0.2, 0.55, (len(images), 1, 1)))
     low, high = np.maximum(level, 0.02), np.minimum(1, 0.85 + 2 * level)
     return (images - low) / (high - low)

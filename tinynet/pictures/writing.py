@@ -22,9 +22,8 @@ def digits_on(picture: "Image") -> list[Mark]:
         box = ink.bounds(sheet)
         top, left = (int(side.start) for side in box)
         grey, sheet = with_paper_all_round(grey[box], sheet[box]), sheet[box]
-    # The crest of a deep shadow shows as faint ink.
-    faintest = max(ink.FAINTEST, 0.33 * ink.shade_on_border(grey))
-    digits = digits_in(without_ruling(ink.darkness(grey, sheet), sheet), sheet, faintest)
+    strokes = ink.without_shadows(ink.darkness(grey, sheet), ink.shade_on_border(grey))
+    digits = digits_in(without_ruling(strokes, sheet), sheet)
     return [Mark(digit.ink, digit.top + top, digit.left + left) for digit in digits]
 
 
@@ -35,5 +34,4 @@ def with_paper_all_round(grey: np.ndarray, sheet: np.ndarray) -> np.ndarray:
     step = 1 + max(grey.shape) // 128
     paper = ndimage.maximum_filter(grey[::step, ::step], 5)
     nearest = ndimage.distance_transform_edt(~sheet[::step, ::step], None, False, True)
-    paper = paper[tuple(nearest)].repeat(step, 0).repeat(step, 1)
-    return np.where(sheet, grey, paper[: grey.shape[0], : grey.shape[1]])
+    return np.where(sheet, grey, ink.enlarged(paper[tuple(nearest)], step, grey.shape))
