@@ -211,7 +211,8 @@ FURTHER = """
 {v} = ops.`any|all`({a} > 0.137, {axes}, {keep})
 {v} = (abs({a}) + 0.5) ** `1.5|-0.5|-1.5|2.5`
 {v} = ops.`tril|triu`(`{a}|{any}`, `0|0|1|-2`)
-{v} = ops.`diag({a}, 1)|diag({a}, -1)|diagonal({a}, 1, -1, 0)|trace({a})|outer({a}, {b})`
+{v} = ops.`diag({small}, 1)|diag({small}, -1)|outer({small}, {like})`
+{v} = ops.`diagonal({a}, 1, -1, 0)|trace({a})`
 {v} = ops.cumsum({a}, `{axis}|None`) / {depth}
 {v} = ops.cumsum(`{i}|{m}`, `-1|0|None`)
 {v} = ops.`prod({factors}, {axes}, {keep})|cumprod({factors}, {axis})`
@@ -221,7 +222,7 @@ FURTHER = """
 {v} = ops.take_along_axis({a}, ops.`argsort({steps}, {axis})|argmax({steps}, {axis}, True)`, {axis})
 {v} = {a} + ops.`linspace(-1, {number}, {a}.shape[-1], dtype=FLOAT)|array({number}, FLOAT)`
 {v} = ops.einsum({subscripts}) / {depth}
-{v} = ops.einsum("`...ij,...kj|...i,...i|i...,j...->ij...|...i,...j->i...`", {a}, {like}) / {depth}
+{v} = ops.einsum("`...ij,...kj|...i,...i|i...,j...->ij...`", {small}, {like}) / {depth}
 {v} = ops.layer_normalization({a}, `None|{scales}`, `None|{scales}`, {axis}, 0.01)
 {v} = ops.dot_product_attention({heads}, {heads} * 0.7, -{heads}, is_causal={keep})
 {v} = ops.dot_product_attention({heads}, {keys}, {keys}, `mask={seen} > 0.5|{seen}, scale=rate`)
@@ -380,6 +381,11 @@ class Blanks(dict):
         other = self.pick(lambda x: x is not first and x.dtype.kind == "f" and self.fits(x))
         return other if other and self.r.random() < 0.5 else self.leaf(self.broadcastable())
 
+    def small(self):
+        """For the ops that square a size."""
+        found = self.pick(lambda x: x.dtype.kind == "f" and x.size <= 250)
+        return self.setdefault("a", found or self.weight((5,)))
+
     def like(self):
         return self.leaf(self.shape)
 
@@ -525,7 +531,8 @@ class Blanks(dict):
         return ", ".join([f'"{",".join(terms)}->{output}"', self["a"], *others])
 
     def heads(self):
-        return self.image()
+        found = self.pick(lambda x: x.ndim == 4 and x.dtype.kind == "f" and x.shape[1] < 100)
+        return found or self.weight([self.r.choice(n) for n in ([1, 3], [1, 7], [1, 2], [4, 17])])
 
     def keys(self):
         batch, _, heads, width = self.value("heads").shape

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.autodiff import Axes, Tensor, as_tensor, wrap
-from tinynet.backend import mode
+from tinynet.autodiff import Axes, Tensor, as_tensor
 from tinynet.ops.arrays import squeeze
 from tinynet.ops.core import axes_of, broadcast_to, transpose
 from tinynet.spellings import hinted
@@ -73,6 +72,8 @@ def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
 
 def tile(x: Any, repeats: int | Sequence[int]) -> Tensor:
     """The whole of `x`, repeated this many times along each axis."""
-    x = as_tensor(x)
-    places = mode.xp.arange(x.size).reshape(x.shape)
-    return x.reshape(-1)[wrap(np.tile(places, repeats))]
+    x, counts = as_tensor(x), np.atleast_1d(repeats).tolist()
+    shape = (1,) * (len(counts) - x.ndim) + x.shape
+    pairs = list(zip([1] * (x.ndim - len(counts)) + counts, shape))  # (copies, length)
+    x = x.reshape([n for length in shape for n in (1, length)])
+    return broadcast_to(x, [n for pair in pairs for n in pair]).reshape([a * b for a, b in pairs])
