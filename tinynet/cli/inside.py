@@ -72,7 +72,7 @@ def batch_for(model: Model, data: str | None) -> list[object]:
     """Inputs and, if the model can be trained, targets."""
     x: object
     if data or "data" in model.metadata:
-        facts = facts_of(model, None, None)
+        facts = facts_of(model, None, None, data)
         batch = testing_data(data, facts)[: Recipe.batch_size]
         x, labels = facts.as_input(batch.images, model), batch.indices(facts.class_names)
     else:
