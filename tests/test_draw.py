@@ -168,7 +168,8 @@ def test_each_layer_that_does_something_is_shown():
 # ---- The command
 
 
-def test_with_no_model_it_trains_one_once(monkeypatch, capsys, tmp_path):
+@pytest.mark.parametrize("damages_it", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_with_no_model_it_trains_one_once(damages_it, monkeypatch, capsys, tmp_path):
     quick = replace(RECIPES["mnist-mlp"], epochs=1, validation_split=0.98, batch_size=2000)
     quick = replace(quick, stack=lambda layers, n, *_: [layers.Dense(n, "softmax")])
     monkeypatch.setitem(RECIPES, "handwriting", quick)
@@ -186,11 +187,14 @@ def test_with_no_model_it_trains_one_once(monkeypatch, capsys, tmp_path):
         assert main(["draw", "--port", str(port := taken.getsockname()[1])]) == 1
     assert f"Cannot listen on port {port}" in capsys.readouterr().err
 
-    next(tmp_path.glob("*/model.keras")).write_text("damaged")
+    if damages_it:
+        next(tmp_path.glob("*/model.keras")).write_text("damaged")
     assert main(["draw", "--backend", "numpy", "--no-browser"]) == 0
-    assert "Test accuracy" in capsys.readouterr().out
+    assert ("Test accuracy" in capsys.readouterr().out) == damages_it
+    assert not opened.acquire(blocking=False)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_ctrl_c_ends_it_quietly(tmp_path):
     small_reader().save(tmp_path / "m.keras")

@@ -67,9 +67,8 @@ def matches(given: str) -> list[str]:
 
 def within(name: str) -> list[str]:
     """A folder's pictures. Anything else stands for itself, and may be refused when it is read."""
-    inside = folders.visible(Path(name), "**/*") if os.path.isdir(name) else []
-    found = (path for path in inside if path.suffix.lower() not in folders.NOT_PICTURES)
-    return [str(path) for path in found if path.is_file()] or [name]
+    found = folders.picture_files(Path(name)) if os.path.isdir(name) else []
+    return list(map(str, found)) or [name]
 
 
 def is_table(name: str) -> bool:
