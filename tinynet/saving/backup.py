@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import nests, utils
+from tinynet import nests, seeds, utils
 from tinynet.autodiff import Tensor
 from tinynet.callbacks.callback import Callback, Run
 from tinynet.callbacks.checkpoints import BackupAndRestore
@@ -146,6 +146,7 @@ def write(
         "stop_training": model.stop_training,
         "counters": layout.counters_of(model),
         "callbacks": [remembered(callback) for callback in callbacks],
+        "stream": [seeds.stream.seed, seeds.stream.count],  # of `tn.random`
         "generators": (random.getstate(), np.random.get_state()),  # noqa: NPY002
     }
     content = {**header, "epochs_done": epochs_done, "state": pack(state, arrays.arrays)}
@@ -188,6 +189,8 @@ def restore(model: Model, callbacks: list[Callback], saved: Spec) -> None:
                 present.assign(value)  # a loss or a layer may hold it too
             else:
                 setattr(callback, name, value)
+    if "stream" in state:  # which earlier versions did not have
+        seeds.stream.seed, seeds.stream.count = map(int, state["stream"])
     random.setstate(state["generators"][0])
     np.random.set_state(state["generators"][1])  # noqa: NPY002
 
