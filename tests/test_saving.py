@@ -271,7 +271,7 @@ BAD_FILES = {  # how to make each from a good file, and what its refusal must sa
         "above the limit",
     ),
     "endless nest": ({"config": lambda _: doubling(40)}, "the limit"),
-    "unknown layer": (with_layers(layer("MultiHeadAttention")), "layer 'MultiHeadAttention'"),
+    "unknown layer": (with_layers(layer("ConvLSTM2D")), "layer 'ConvLSTM2D'"),
     "code": (
         with_layers(layer("Lambda", function=layer("__lambda__", code="4w=="))),
         "layer 'Lambda'",

@@ -4,6 +4,7 @@ from tinynet import models
 from tinynet.saving import backup
 from tinynet.saving.architecture import clone_model, model_from_json
 from tinynet.saving.formats import load_model, load_weights, save_model, save_weights
+from tinynet.saving.keras2 import keras2_hard_sigmoid
 from tinynet.utils.registry import (
     custom_object_scope,
     get_custom_objects,

@@ -14,11 +14,11 @@ from tinynet.models.model import Model
 from tinynet.models.network import Network
 from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
+from tinynet.saving.keras2 import TENSOR, Writer, modern
 from tinynet.saving.layout import loose_in
 from tinynet.saving.objects import Json, Spec, decode, encode, layer_config, loose_variables
 from tinynet.utils.registry import CustomObjects, assigned, custom_object_scope
 
-TENSOR = "__keras_tensor__"
 Results = dict[str, list[list[Symbol]]]  # by a layer's name, the outputs of each of its calls
 
 
@@ -48,8 +48,11 @@ def rebuild(spec: Spec, is_built_later: bool = False) -> Model:
 
 def model_from_json(json_string: str, custom_objects: CustomObjects | None = None) -> Model:
     """The model that `to_json` describes, with new weights."""
+    spec = json.loads(json_string)
+    if "keras_version" in spec:  # which Keras 3 leaves out
+        spec = up_to_date(spec, Writer(spec["keras_version"]))
     with custom_object_scope(custom_objects):
-        return rebuild(json.loads(json_string))
+        return rebuild(spec)
 
 
 def clone_model(model: Model) -> Model:
@@ -174,6 +177,17 @@ def ends(spec: Spec | list[Any], layers: Mapping[str, Layer], results: Results) 
         return [ends(each, layers, results) for each in spec]
     name, number, index = spec
     return results[name][number - is_functional(layers[name])][index]
+
+
+def up_to_date(spec: Spec, writer: Writer) -> Spec:
+    """A description as the present Keras would have written it."""
+    if writer.release < (2,):
+        raise ValueError(f"Keras {writer.version} wrote it, and tinynet reads 2.0 and later.")
+    if writer.is_keras2:
+        return modern(spec, writer)
+    if writer.release < (3, 16):
+        forget_default_training(spec)
+    return spec
 
 
 def forget_default_training(spec: Spec) -> None:

@@ -32,6 +32,7 @@ ATTRIBUTES = (
     "training_config",
     "tinynet",
     "keras_version",
+    "backend",
     "layer_names",
     "weight_names",
 )
@@ -49,6 +50,8 @@ class Hdf5:
 @contextmanager
 def refusing(path: Where) -> Iterator[None]:
     """Whatever a file's content makes go wrong becomes a ValueError that names the file."""
+    if Path(path, "saved_model.pb").is_file():
+        raise ValueError(f"{path} is a SavedModel of TensorFlow. Have Keras save it as a .h5 file.")
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:

@@ -1,32 +1,30 @@
 """Saving and loading: `.keras`, `.weights.h5` and whole-model `.h5`."""
 
+import codecs
 import datetime
-import itertools
 import json
 import os
-import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tinynet import nests
 from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor
 from tinynet.files import Where, atomic, refuse_suffix
-from tinynet.layers.layer import Layer, symbols_for
+from tinynet.layers.layer import symbols_for
 from tinynet.layers.symbolic import Symbol, overseer, trial_training
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
 from tinynet.optimizers import Optimizer
 from tinynet.origins import refuse_overridden
-from tinynet.saving import architecture, layout, legacy
+from tinynet.saving import architecture, compiling, keras2, layout, legacy
 from tinynet.saving.budget import Budget
 from tinynet.saving.containers import Hdf5, hdf5_bytes, read_hdf5, read_zip, refusing, write_zip
-from tinynet.saving.layout import Holdings
-from tinynet.saving.objects import Spec, decode, encode
+from tinynet.saving.keras2 import Writer
+from tinynet.saving.matching import Saved, set_weights, stored
+from tinynet.saving.objects import Spec, encode
 from tinynet.utils import registry
 
 FORMAT = 1  # of tinynet's own member; raise it when an older tinynet would misread the file
@@ -46,7 +44,8 @@ def save_model(
 ) -> None:
     """Write the layers, the weights and how the model is trained. The name chooses the format."""
     refuse_to_save(model, filepath, overwrite, weights_only=False)
-    config, optimizer = architecture.describe(model), model.optimizer if include_optimizer else None
+    has_optimizer = include_optimizer and not isinstance(model.optimizer, compiling.Unavailable)
+    config, optimizer = architecture.describe(model), model.optimizer if has_optimizer else None
     training = optimizer and encode({"optimizer": optimizer, **(model.compiled_with or {})})
     extras = {"format": FORMAT, "metadata": encode(model.metadata), **layout.counters_of(model)}
     extras["build_shapes"] = [encode(layer.build_shape) for layer in model.walk()]
@@ -71,6 +70,7 @@ def save_model(
 
 
 def save_weights(model: Model, filepath: Where, overwrite: bool = True) -> None:
+    """Write the weights, and the optimizer's state once it has trained, to a `.weights.h5` file."""
     refuse_to_save(model, filepath, overwrite, weights_only=True)
     has_trained = model.optimizer and model.optimizer.state
     write_hdf5(filepath, weights_file(model, model.optimizer if has_trained else None))
@@ -166,28 +166,26 @@ def load_model(
 ) -> Model:
     """The model in a `.keras` or `.h5` file. Your own classes come through `custom_objects`."""
     with refusing(filepath), registry.custom_object_scope(custom_objects):
-        config, content, extras, version = read(filepath)
+        _, config, content, extras, writer = saved = read(filepath)
         if config is None:
             raise ValueError("It holds weights alone. Build the model, then call load_weights.")
-        if (release := tuple(map(int, version.split(".")[:2]))) < (3, 0):
-            raise ValueError(f"Keras {version} wrote it. Build the model, then call load_weights.")
-        if release < (3, 16):
-            architecture.forget_default_training(config)
         if extras and extras["format"] > FORMAT:
             raise ValueError(f"A newer tinynet wrote it, in format {extras['format']}. Upgrade.")
         budget = Budget(sum(array.size for array in content.arrays.values()))
         with registry.assigned(overseer, budget):
-            model = architecture.rebuild(config, is_built_later="build_shapes" in (extras or {}))
+            described = architecture.up_to_date(config, writer)
+            model = architecture.rebuild(described, "build_shapes" in (extras or {}))
             build_the_rest(model, content, extras)
+        if not (model.built or model.weights):
+            raise ValueError("It states no input shape. Build the model, then call load_weights.")
         if not extras:
             refuse_hooks(model, LOADING_HOOKS)
-        loaded = set_weights(model, content, config, extras, filepath)
+        loaded = set_weights(model, saved, by_name=True)
         if extras:
             model.metadata = dict(extras["metadata"])
             layout.restore_counters(model, extras, loaded)
-        if compile and (training := config.get("compile_config")):
-            compile_as(model, training)
-            set_optimizer(model, content, filepath, loaded)
+        if compile and config.get("compile_config"):
+            compiling.compile_as(model, saved, loaded)
         return model
 
 
@@ -218,127 +216,37 @@ def load_weights(model: Model, filepath: Where, **others: object) -> None:
     refuse_unsupported("load_weights", **others)
     refuse_unbuilt(model)
     with refusing(filepath):
-        config, content, extras, _ = read(filepath)
-        if config and not extras:
+        saved = read(filepath)
+        if saved.config and not saved.extras:
             refuse_hooks(model, "load_own_variables load_assets")
-        loaded = set_weights(model, content, config, extras, filepath)
-        if model.optimizer and model.optimizer.state:  # as in Keras, a new optimizer stays new
-            set_optimizer(model, content, filepath, loaded)
+        # The first releases of Keras 2 listed the layers of one depth in another order.
+        loaded = set_weights(model, saved, by_name=saved.writer.release < (2, 0, 8))
+        if saved.writer.is_keras2:
+            keras2.warn_of_other_gates(model, saved.writer, saved.config)
+        elif model.optimizer and model.optimizer.state:  # as in Keras, a new optimizer stays new
+            compiling.set_optimizer(model, saved, loaded)
 
 
-def read(filepath: Where) -> tuple[Spec | None, Hdf5, Spec | None, str]:
-    """The model's description, its weights, what only tinynet keeps, and Keras's version."""
+def read(filepath: Where) -> Saved:
     with open(filepath, "rb") as file:
         start = file.read(4)
     if start == b"PK\x03\x04":
         members = read_zip(filepath, [ABOUT, CONFIG, WEIGHTS, EXTRAS])
         if missing := [name for name in (ABOUT, CONFIG, WEIGHTS) if name not in members]:
             raise ValueError(f"It is a zip file with no {missing[0]}.")
-        version = members[ABOUT]["keras_version"]
-        return members[CONFIG], members[WEIGHTS], members.get(EXTRAS), version
+        writer = Writer(members[ABOUT]["keras_version"])
+        return Saved(filepath, members[CONFIG], members[WEIGHTS], members.get(EXTRAS), writer)
+    if start.removeprefix(codecs.BOM_UTF8).startswith(b"{"):
+        raise ValueError("It is JSON, which has no weights. Use model_from_json and load_weights.")
     if start != b"\x89HDF":
         raise ValueError("It is neither a .keras file nor an HDF5 file.")
     content = read_hdf5(Path(filepath).read_bytes())
+    notes = content.attributes
     config, training, extras = (
-        json.loads(content.attributes.get(name, "null"))
+        json.loads(notes.get(name, "null"))
         for name in ("model_config", "training_config", "tinynet")
     )
     if config and training:
         config["compile_config"] = training | {"optimizer": training["optimizer_config"]}
-    return config, content, extras, content.attributes.get("keras_version", KERAS_VERSION)
-
-
-def stored(content: Hdf5, group: str) -> list[np.ndarray]:
-    """A group's arrays, in order."""
-    names = content.attributes.get(f"{group}/weight_names")
-    if names is None:
-        names = itertools.takewhile(lambda i: f"{group}/{i}" in content.arrays, itertools.count())
-    arrays = [content.arrays[f"{group}/{name}"] for name in names]
-    if not all(np.isfinite(array.astype(np.float32, copy=False)).all() for array in arrays):
-        raise ValueError(f"Its values at {group!r} hold NaN or infinity.")
-    return arrays
-
-
-def set_weights(
-    model: Model, content: Hdf5, config: Spec | None, extras: Spec | None, filepath: Where
-) -> list[Variable]:
-    """Returns the weights that the file has values for."""
-    holdings = model.weights_by_layer()
-    try:
-        values = match(model, holdings, content, config, extras)
-    except ValueError as misfit:
-        if not (loose := layout.loose_in(model)) or "build_shapes" in (extras or {}):
-            raise
-        try:
-            values = match(model, holdings := layout.without_loose(model), content, config, extras)
-        except ValueError:
-            raise misfit from None
-        warnings.warn(
-            f"{filepath} has no values for {len(loose)} variables in the layers' attributes, "
-            "which tinynet 0.1.0 neither trained nor saved. They keep the values that they have.",
-            stacklevel=3,
-        )
-    for weight, value in values:
-        weight.assign(value.astype(weight.dtype, copy=False))
-    return layout.flat(holdings)
-
-
-def match(
-    model: Model, holdings: Holdings, content: Hdf5, config: Spec | None, extras: Spec | None
-) -> list[tuple[Variable, np.ndarray]]:
-    prefix = "" if "layer_names" in content.attributes else "model_weights/"
-    if (names := content.attributes.get(f"{prefix}layer_names")) is None:
-        groups = layout.weight_groups(model, holdings)
-        paths = {name.rpartition("/")[0] for name in content.arrays}
-        if spare := [p for p in sorted(paths - {*groups}) if not re.search("optimizer|metrics", p)]:
-            raise ValueError(f"It has weights at {spare[0]!r}, for which the model has no layer.")
-    else:  # these files match layers by their order, whatever their names
-        wanted: list[Layer] = [layer for layer in model.layers if legacy.inside(layer, holdings)]
-        filled = [name for name in names if stored(content, prefix + name)]
-        if len(filled) != len(wanted):
-            raise ValueError(f"It has {len(filled)} layers with weights, the model {len(wanted)}.")
-        described = config["config"] if config else {}
-        listed = described if isinstance(described, list) else described.get("layers", ())
-        specs = {spec["config"].get("name"): spec for spec in listed}
-        groups = {f"{prefix}{legacy.OWN_GROUP}": holdings[model]}
-        for name, layer in zip(filled, wanted):
-            weight_names = content.attributes.get(f"{prefix}{name}/weight_names", [])
-            found = legacy.as_stored(model, layer, holdings, weight_names, specs.get(name), extras)
-            groups[prefix + name] = found
-    pairs: list[tuple[Variable, np.ndarray]] = []
-    for path, weights in groups.items():
-        values = stored(content, path)
-        expected, given = [w.shape for w in weights], [value.shape for value in values]
-        if expected != given:
-            raise ValueError(f"At {path!r} it has weights of shapes {given}, not {expected}.")
-        pairs += zip(weights, values)
-    return pairs
-
-
-def set_optimizer(model: Model, content: Hdf5, filepath: Where, loaded: list[Variable]) -> None:
-    values = stored(content, "optimizer/vars") or stored(content, "optimizer_weights")
-    trainable = set(model.trainable_weights)
-    fits = layout.restore_optimizer(model.optimizer, [w for w in loaded if w in trainable], values)
-    if not fits and len(values) > 2:  # an optimizer that has never run has two at most
-        warnings.warn(
-            f"The optimizer's state in {filepath} is for other trainable weights or another "
-            "optimizer, so only the model's weights were loaded.",
-            stacklevel=3,
-        )
-
-
-def compile_as(model: Model, training: Spec) -> None:
-    def scorers(key: str, family: str) -> object:
-        found = decode(training.get(key), family)
-        return nests.apply(lambda x: (isinstance(x, str) and registry.find(x)) or x, found)
-
-    try:
-        model.compile(
-            decode(training["optimizer"], "keras.optimizers"),
-            scorers("loss", "keras.losses"),
-            training.get("loss_weights"),
-            scorers("metrics", "keras.metrics"),
-            weighted_metrics=training.get("weighted_metrics") or None,
-        )
-    except ValueError as error:
-        raise ValueError(f"{error} To predict only, load it with compile=False.") from error
+    writer = Writer(notes.get("keras_version", KERAS_VERSION), notes.get("backend"))
+    return Saved(filepath, config, content, extras, writer)

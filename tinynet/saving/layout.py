@@ -39,20 +39,25 @@ def flat(holdings: Holdings) -> list[Variable]:
     return [w for weights in holdings.values() for w in weights]
 
 
-def weight_groups(model: Layer, holdings: Holdings) -> dict[str, list[Variable]]:
+def weight_groups(
+    model: Layer, holdings: Holdings, backwards: bool = False
+) -> dict[str, list[Variable]]:
     """Each layer's own weights, by the path of its group in `.keras` and `.weights.h5` files.
 
-    The path is the first that leads to the layer, through attributes in alphabetical order.
+    The path is the first that leads to the layer, through attributes in alphabetical order; or,
+    in Keras 2.14 and 2.15, `backwards`.
     """
     groups: dict[str, list[Variable]] = {}
-    for path, layer in paths_to_layers(model, "", set()):
+    for path, layer in paths_to_layers(model, "", set(), backwards):
         groups[f"{path}vars"] = [] if isinstance(layer, Recurrent) else holdings.get(layer, [])
         if isinstance(layer, Recurrent):
             groups[f"{path}cell/vars"] = holdings.get(layer, [])
     return groups
 
 
-def paths_to_layers(thing: object, path: str, met: set[Layer]) -> Iterator[tuple[str, Layer]]:
+def paths_to_layers(
+    thing: object, path: str, met: set[Layer], backwards: bool = False
+) -> Iterator[tuple[str, Layer]]:
     parts = list(named_parts(thing))
     if isinstance(thing, Layer) and thing not in met:
         met.add(thing)
@@ -61,9 +66,10 @@ def paths_to_layers(thing: object, path: str, met: set[Layer]) -> Iterator[tuple
         if isinstance(thing, Network):
             attributes["layers"] = thing.layers
             parts = [("layers", thing.layers)] if thing.graph else []
-        parts += sorted(attributes.items(), key=lambda part: (part[0].startswith("_"), part[0]))
+        names = sorted(sorted(attributes, reverse=backwards), key=lambda name: name[0] == "_")
+        parts += [(name, attributes[name]) for name in names]
     for name, part in parts:
-        yield from paths_to_layers(part, f"{path}{name}/", met)
+        yield from paths_to_layers(part, f"{path}{name}/", met, backwards)
 
 
 def named_parts(container: object) -> Iterator[tuple[str, object]]:

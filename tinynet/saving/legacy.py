@@ -10,6 +10,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import Variable
 from tinynet.models.network import Network
+from tinynet.saving.keras2 import settings_in
 from tinynet.saving.layout import Holdings, flat
 from tinynet.saving.objects import Spec
 
@@ -70,8 +71,8 @@ def as_stored(
 
 
 def names_in(spec: Spec) -> Iterator[str]:
-    yield spec["config"].get("name")
-    for inner in spec["config"].get("layers", ()):
+    yield settings_in(spec).get("name", "")
+    for inner in settings_in(spec).get("layers", ()):
         yield from names_in(inner)
 
 

@@ -21,12 +21,12 @@ from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
+from tinynet.saving.keras2 import OPS_MODULE, Spec, keras2_hard_sigmoid
 from tinynet.utils import registry
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Json = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
-Spec = dict[str, Any]  # a JSON object in Keras's layout, in which each key has a type of its own
 
 FAMILIES: dict[str, tuple[ModuleType, type]] = {  # by Keras's module
     "keras.layers": (layers, Layer),
@@ -38,7 +38,11 @@ FAMILIES: dict[str, tuple[ModuleType, type]] = {  # by Keras's module
     "keras.metrics": (metrics, metrics.Metric),
 }
 MODELS = {"Sequential": Sequential, "Functional": Model, "InputLayer": InputLayer}
-OPS_MODULE = "keras.src.ops.numpy"
+# Settings of earlier releases. The first make no difference, and the others none at these values.
+IDLE = {"implementation", "input_length", "fused", "query_shape", "key_shape", "value_shape"}
+IDLE |= {"fn", "is_legacy_optimizer", "jit_compile", "ema_overwrite_frequency", "value_range"}
+IDLE |= {"use_one_hot_matmul", "verify_shape"}
+IDLE_AT = {"time_major": False, "virtual_batch_size": None, "adjustment": None}
 
 # The layers met so far in one model, since one layer can be part of several nested models.
 _seen: ContextVar[dict[object, Any] | None] = ContextVar("seen", default=None)
@@ -180,7 +184,7 @@ def decode(spec: Json, family: str = "keras.layers") -> Any:
     if name == "DTypePolicy":
         return config["name"]
     if name == "function":
-        return decode_function(config, spec.get("module"))
+        return decode_function(spec)
     seen, key = _seen.get(), spec.get("shared_object_id")
     assert seen is not None
     if key not in seen:
@@ -202,13 +206,18 @@ def decode_argument(key: str, value: Json, family: str) -> object:
     return decode(value, family)
 
 
-def decode_function(name: str, module: str | None) -> registry.Maker:
+def decode_function(spec: Spec) -> registry.Maker:
+    name = spec["config"]
     if found := registry.find(name, name.rpartition(">")[2]):
         return found
-    if str(module).startswith("keras"):
-        for known in (activations.BY_NAME, metrics.BY_NAME):
-            if name in known:
-                return known[name]
+    if name == keras2_hard_sigmoid.__name__:
+        return keras2_hard_sigmoid
+    is_keras = str(spec.get("module")).startswith("keras")
+    if is_keras and name in activations.BY_NAME:
+        return activations.BY_NAME[name]
+    # Earlier releases name no module for their own losses.
+    if (is_keras or spec.get("registered_name") == "function") and name in metrics.BY_NAME:
+        return metrics.BY_NAME[name]
     raise unknown("function", name)
 
 
@@ -217,7 +226,8 @@ def make(spec: Spec, family: str) -> object:
     if name == "__numpy__":
         dtype = np.float64 if config["dtype"] == "float64" else decode_array(config).dtype
         return Variable(np.array(config["value"], dtype), **spec["variable"])
-    if module == OPS_MODULE and name in OPERATORS:
+    is_op = module == OPS_MODULE or ("module" not in spec and config.keys() == {"name"})
+    if is_op and name in OPERATORS:  # a `.h5` file names no modules, but a layer has more settings
         return Arithmetic(name, config["name"])
     kind = registry.find(spec.get("registered_name"), name)
     if kind is None or spec.get("module") in FAMILIES:
@@ -248,11 +258,18 @@ def our_class(name: str, module: str) -> type | None:
 
 def is_needed(kind: type, key: str, value: Any) -> bool:
     """False for an argument that the class lacks, where that makes no difference."""
+    if is_ours(kind) and (key in IDLE or (key in IDLE_AT and value is IDLE_AT[key])):
+        return False
     is_default = key in KERAS_DEFAULTS and not np.ndim(value) and value in KERAS_DEFAULTS[key]
     return accepts(kind, key) or not (is_default or key in ("name", "trainable"))
 
 
 def unknown(what: str, name: str) -> ValueError:
+    if name == "Lambda":
+        return ValueError(
+            "It has a layer 'Lambda', whose code tinynet never loads. Build the model with a layer "
+            "of your own in its place, then call load_weights."
+        )
     return ValueError(
         f"It needs the {what} {name!r}, which tinynet does not have. If it is your own, pass "
         f"custom_objects={{{name!r}: ...}}."
