@@ -1,6 +1,7 @@
 """A network that can be trained: compile, fit, evaluate and predict."""
 
 import copy
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from tinynet import losses, nests, optimizers, seeds
 from tinynet import metrics as metric_functions
 from tinynet.arguments import refuse_unsupported
 from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
+from tinynet.layers.layer import saving
 from tinynet.models import checks
 from tinynet.models.batches import Batches
 from tinynet.models.failures import refuse_broken_weights
@@ -50,6 +52,7 @@ class Model(Network):
 
     @property
     def compiled(self) -> bool:
+        """Whether `compile` has been called."""
         return self.compiled_with is not None
 
     def compile(
@@ -181,11 +184,31 @@ class Model(Network):
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
+        """`evaluate`, with all of `x` as one batch."""
         rows = len(nests.flatten(checks.inputs(self, x))[0])
         return self.evaluate(x, y, rows, 0, sample_weight, return_dict=return_dict)
 
     def predict_on_batch(self, x: Any) -> Any:
+        """`predict`, with all of `x` as one batch."""
         return self.predict(x, batch_size=sys.maxsize, verbose=0)
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str | None = None,
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **others: Any,
+    ) -> None:
+        """Write what `predict` computes as an ONNX file, for batches of any size. `format` must be
+        "onnx" unless the name ends in that. `input_signature` has a `tn.Input` or a batch for each
+        input, to fix its lengths or its type."""
+        refuse_unsupported("export", **others)
+        if (format or os.path.splitext(filepath)[1][1:]) != "onnx":
+            raise ValueError('export writes only format="onnx". For Keras\'s formats, use save.')
+        saving("exporting").export_onnx(self, filepath, input_signature)
+        if verbose:
+            print(f"Saved artifact at '{filepath}'.")
 
 
 def run_test(
