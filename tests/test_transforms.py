@@ -158,6 +158,19 @@ def test_no_gradient_is_computed_that_nobody_asked_for():
     assert "cos" not in spy.readable
 
 
+@pytest.mark.parametrize("compiled", [lambda f: f, tn.jit])
+def test_a_change_is_noticed_in_a_branch_that_needs_no_gradient(compiled):
+    w = tn.Tensor([2.0], requires_grad=True)
+
+    def f(x):
+        y = x * w.T
+        w.assign([3.0])
+        return y
+
+    with pytest.raises(RuntimeError, match="updated after the forward pass"):
+        tn.grad(compiled(f))(1.0)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -436,10 +436,7 @@ def input_gradients(y: Tensor, g: Tensor) -> Shares:
     """One step back: from the gradient of an op's result to those of its tracked inputs."""
     node = mode.vmap.node_for(y, g) if mode.vmap else y.node
     assert node
-    if node.version != y.version + version_of(node.inputs):
-        what, name = "The result" if y.version else "An input", node.op.name
-        raise RuntimeError(f"{what} of {name} was updated after the forward pass. Rerun it.")
-
+    refuse_if_changed(y)
     if not node.kernel:
         needs = node.needs()
         wanted = zip(compress(node.inputs, needs), compress(node.rules, needs), strict=True)
@@ -449,6 +446,12 @@ def input_gradients(y: Tensor, g: Tensor) -> Shares:
     if mode.watcher:
         (mode.vmap or mode.watcher).backward(y, g, [share for _, share in shares])
     return shares
+
+
+def refuse_if_changed(y: Tensor) -> None:
+    if (node := y.node) and node.version != y.version + version_of(node.inputs):
+        what, name = "The result" if y.version else "An input", node.op.name
+        raise RuntimeError(f"{what} of {name} was updated after the forward pass. Rerun it.")
 
 
 def by_rerunning(node: Node, g: Tensor, kernels: bool, y: Tensor | None = None) -> Shares:

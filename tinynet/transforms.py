@@ -17,6 +17,7 @@ from tinynet.autodiff import (
     backpropagate,
     gradient_in,
     is_tracked,
+    refuse_if_changed,
 )
 from tinynet.backend import mode, setting
 from tinynet.nests import Nest
@@ -60,8 +61,11 @@ def checked_pass(
     cuts.refuse_untracked(inputs)
     wanted, stops = set(inputs), dead_ends(inputs)
     graph = cuts.behind([output], lambda y: y not in stops)
+    # The pass ignores what leads only to other leaves, such as the weights in a saliency map.
     has_others = any(not y.node and y not in wanted for y in graph)
     ignored = set(graph) - made_from(wanted, graph) if has_others else set()
+    for y in ignored:  # as under `tn.jit`, where one node may stand for both kinds
+        refuse_if_changed(y)
     with setting(recording=record, cut=None, ignored=ignored):
         found = {x: g for x, g in backpropagate(output, seed, stops | ignored) if x in wanted}
     cuts.refuse_incomplete(output, inputs, graph)
