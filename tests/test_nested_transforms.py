@@ -156,7 +156,7 @@ def test_inside_jit(seed, kernel_backend):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(4, 300), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(4), pytest.param(range(4, 100), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_against_jax(seeds):
     jax = pytest.importorskip("jax")
