@@ -62,7 +62,8 @@ KERNEL void crossentropy(
     float loss = 0, weight = 0, log_total = logf(probability.total);
     EACH_CLASS(j) {
         float target = target_at(targets, are_labels, row, j, classes);
-        loss += target * (log_total - (x[at + j] - probability.top));
+        bool is_masked = target == 0 && x[at + j] == negative_infinity();
+        if (!is_masked) loss += target * (log_total - (x[at + j] - probability.top));
         weight += target;
     }
     loss = warp_sum(loss), weight = warp_sum(weight);
