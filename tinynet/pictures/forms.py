@@ -34,10 +34,10 @@ def form_of(images: np.ndarray) -> str:
     sample = images[:: 1 + len(images) // 200]
     if np.mean(list(map(is_digit, sample))) > 0.9:
         return "digit"
-    if images.shape[1] == images.shape[2] and np.mean(list(map(is_a_stroke, sample))) > 0.8:
+    if images.shape[1] == images.shape[2] and np.mean(list(map(is_a_stroke, sample))) > 0.9:
         size = np.median([extent(image) for image in sample])
         form = min(DIGIT_FORMS, key=lambda form: abs(DIGIT_FORMS[form][0] - size))
-        if abs(DIGIT_FORMS[form][0] - size) < 0.05 and is_centred(sample.mean(0), 0.05):
+        if abs(DIGIT_FORMS[form][0] - size) < 0.07 and is_centred(sample.mean(0), 0.05):
             return form
     return "cutout" if np.mean(list(map(is_cutout, sample))) > 0.9 else "plain"
 

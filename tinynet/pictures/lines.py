@@ -10,6 +10,8 @@ import numpy as np
 
 STEEPEST = 0.4  # of a line's slope
 SAMPLES = 16  # places along the shortest line, all of which must have ink
+THINNESS = 6  # a line is at least so many times as long as it is wide
+CHORDS = np.random.default_rng(0).random((2, 40, 1))
 
 
 @dataclass(eq=False)
@@ -68,26 +70,28 @@ def traced(
     x: np.ndarray, y: np.ndarray, widths: np.ndarray, ink: np.ndarray, step: int
 ) -> Iterator[Line]:
     """The lines through these points, among which are some of the writing that touches them."""
-    while len(x) >= SAMPLES * 0.75 and x[-1] > x[0]:
-        slack = 1 + np.median(widths) / 3
+    while len(x) >= SAMPLES * 0.75 and x[-1] - x[0] > THINNESS * (usual := np.median(widths)):
+        slack = 1 + usual / 3
         # Of some chords from the left to the right, start with the one that meets most points.
-        first, last = np.random.default_rng(0).integers(len(x) // 3, size=(2, 40, 1))
+        first, last = (CHORDS * len(x) / 3).astype(int)
         slope = (y[-1 - last] - y[first]) / np.maximum(x[-1 - last] - x[first], 1)
-        is_near = max(np.abs(y[first] + slope * (x - x[first]) - y) < slack, key=np.count_nonzero)
+        meets = np.abs(y[first] + slope * (x - x[first]) - y) < slack
+        is_near = meets[meets.sum(1).argmax()]
         for _ in range(4):  # a page is seldom flat, so a long line may bend
-            if len(np.unique(x[is_near])) < SAMPLES / 2:
+            if len(set(known := x[is_near])) < SAMPLES / 2:
                 return
-            degree = 1 + (np.ptp(x[is_near]) > 30 * np.median(widths)) * 2
-            curve = np.polynomial.Polynomial.fit(x[is_near], y[is_near], degree)
-            is_near = np.abs(curve(x) - y) < slack
+            curve = np.polyfit(known - x[0], y[is_near], 3 if np.ptp(known) > 30 * usual else 1)
+            misses = np.abs(np.polyval(curve, x - x[0]) - y)
+            if np.array_equal(is_near, is_near := misses < slack):
+                break
         if is_near.sum() < SAMPLES / 2:
             return
         columns = np.arange(x[is_near].min(), min(x[is_near].max() + step, ink.shape[1]))
-        rows = np.clip(np.rint(curve(columns)), 0, len(ink) - 1).astype(int)
+        rows = np.clip(np.rint(np.polyval(curve, columns - x[0])), 0, len(ink) - 1).astype(int)
         width = float(np.median(widths[is_near]))
-        if len(columns) > 6 * width and np.mean(ink[rows, columns] > 0) > 0.7:
+        if len(columns) > THINNESS * width and np.mean(ink[rows, columns] > 0) > 0.7:
             yield Line(columns, rows, width, float(np.median(ink[rows, columns])))
-        is_left = np.abs(curve(x) - y) > 2 * slack
+        is_left = misses > 2 * slack
         x, y, widths = x[is_left], y[is_left], widths[is_left]
 
 

@@ -53,6 +53,7 @@ def joined(marks: list[Mark]) -> Mark:
 
 
 def usual_height(marks: list[Mark]) -> float:
+    marks = [m for m in marks if m.width < 3 * m.height] or marks  # a bar is part of a digit
     # By the root of the weight, neither many specks nor one large stain decides.
     return typical([m.height for m in marks], [m.weight**0.75 for m in marks])
 
@@ -110,24 +111,30 @@ def marks_in(ink: np.ndarray) -> list[Mark]:
 def without_scraps(marks: list[Mark], sheet: np.ndarray) -> list[Mark]:
     """Without what is left of a box, or of the sheet's edge, along the border."""
     room, near = room_in(sheet), 2 + max(sheet.shape) / 70
+    peak = max((mark.peak for mark in marks), default=0)
 
     def is_scrap(mark: Mark) -> bool:
         rows, columns = np.nonzero(mark.ink)
         inward = room[rows + mark.top, columns + mark.left]
         is_along = inward.max() < near + min(0.25 * mark.size, 0.15 * min(sheet.shape))
         is_a_stain = mark.size < max(sheet.shape) / 8 and mark.pen > mark.size / 5
-        return inward.min() <= 2 * near and (is_along or is_a_stain)
+        return inward.min() <= 2 * near and (is_along or is_a_stain or mark.peak < 0.45 * peak)
 
     writing = [mark for mark in marks if not is_scrap(mark)]
     # A picture that is cropped close has strokes along its border too.
     tallest = max((mark.height for mark in writing), default=0)
     is_roomy = 0.25 * max((mark.size for mark in marks), default=0) < tallest < 0.9 * len(sheet)
-    return writing if is_roomy else [m for m in marks if m in writing or m.size > max(sheet.shape) / 8]
+    if is_roomy:
+        return writing
+    is_large = max(sheet.shape) / 8
+    return [m for m in marks if m in writing or (is_large < m.size < 15 * m.pen or tallest)]
 
 
 def mended(marks: list[Mark]) -> list[Mark]:
     """Strokes that do not quite meet, and the crumbs of a pencil line, as whole digits."""
-    for reach in (0.03, 0.06, 0.12, 0.25) if marks else ():  # as a share of a digit's height; the nearest first
+    for reach in (
+        (0.03, 0.06, 0.12, 0.25) if marks else ()
+    ):  # as a share of a digit's height; the nearest first
         height = usual_height(marks)
         marks = sorted(marks, key=lambda mark: -mark.weight)
         boxes = np.array([(m.top, m.left, m.bottom, m.right) for m in marks])
@@ -136,7 +143,7 @@ def mended(marks: list[Mark]) -> list[Mark]:
             tried = ~is_free | (np.arange(len(marks)) <= i)
             while is_free[i]:
                 gaps = np.maximum(boxes[:, :2] - boxes[i, 2:], boxes[i, :2] - boxes[:, 2:]).max(1)
-                room = 1.5 + reach * max(height, marks[i].height)
+                room = 1.5 + reach * max(height, min(marks[i].size, 1.5 * height), marks[i].height)
                 if not len(near := np.flatnonzero((gaps <= room) & ~tried)):
                     break
                 tried[j := near[gaps[near].argmin()]] = True
@@ -188,10 +195,12 @@ def has_a_loop(*marks: Mark) -> bool:
 
 def parted(mark: Mark, others: list[Mark]) -> list[Mark]:
     """Digits that touch, cut where least ink joins them."""
-    if mark.width < 1.15 * mark.height:
+    if not 1.15 < mark.width / mark.height < 8 or mark.pen > 0.35 * mark.height:
         return [mark]
     widths = [m.width for m in others if m is not mark and m.width > 0.4 * m.height]
     usual = np.quantile(widths, 0.7) if len(widths) > 1 else 1.15 * mark.height
+    if len(widths) > 1:  # among others, hardly any digit is half as wide again as it is tall
+        usual = min(usual, 0.88 * max(mark.height, usual_height(others)))
     if (count := int(mark.width / max(usual, 0.7 * mark.height) + 0.3)) < 2:
         return [mark]
     pitch, columns = mark.width / count, np.arange(mark.width)

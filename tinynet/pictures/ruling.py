@@ -92,7 +92,8 @@ def is_cropped_close(
         return False
     rest = rubbed(ink, *([line for line in lines if line in leaving] for lines in (across, down)))
     if rest.sum() < 0.25 * ink.sum():
-        return all(len(line) < 50 * line.width for line in leaving)
+        stops_short = not any(edge.any() for edge in (blots[0], blots[-1], blots.T[0], blots.T[-1]))
+        return stops_short or all(len(line) < 50 * line.width for line in leaving)
     pen = pen_width(rest > 0.12 * peak_of(ink)), float(np.quantile(rest[is_writing(rest)], 0.75))
     return all(line.is_like(*pen) for line in leaving)
 
@@ -106,12 +107,16 @@ def frame_of(across: list[Line], down: list[Line], ink: np.ndarray, box: Box) ->
     look = np.median([(line.width, line.level) for line in across], 0)
     gaps = np.diff(sorted(line.rows.mean() for line in across))
     span, is_stack = gaps.sum(), np.sum(gaps > 4 * look[0]) > 2
-    down = [line for line in down if len(line) > max(0.7 * span, 0.4 * height) and line.is_like(*look)]
+    down = [
+        line for line in down if len(line) > max(0.7 * span, 0.4 * height) and line.is_like(*look)
+    ]
     if len(down) < 2 or np.ptp([line.rows.mean() for line in down]) < 0.5 * width:
         return set(across) if is_stack else set()
     if is_stack or len(down) > 2:
         return {*across, *down}
     # Unlike a squarish 0 or 8, a box has something in it, or else has no curves at all.
     inside = rubbed(ink, across, down)[box]
-    is_square = width > 0.7 * height and np.mean(inside[ink[box] > look[1] / 2] > look[1] / 2) < 0.08
+    is_square = (
+        width > 0.7 * height and np.mean(inside[ink[box] > look[1] / 2] > look[1] / 2) < 0.15
+    )
     return {*across, *down} if is_square or writing_height(inside) > 0.35 * height else set()

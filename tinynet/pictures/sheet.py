@@ -45,7 +45,8 @@ def paper_in(colours: np.ndarray) -> np.ndarray:
 
     ground = ndimage.grey_closing(colours, (9, 9, 1))  # without the writing
     light = ground.mean(2)
-    regions, count = ndimage.label(ndimage.morphological_gradient(light, 3) < 0.09 * light)
+    is_even = (ndimage.morphological_gradient(ground, (3, 3, 1)) < 0.1 * ground).all(2)
+    regions, count = ndimage.label(is_even)
     if not count:
         return regions > 0
     each = np.arange(1, count + 1)
@@ -89,4 +90,9 @@ def is_a_sheet(paper: np.ndarray, outline: np.ndarray, area: float, light: np.nd
         return False
     is_drawn = white > 250 and np.mean(light[~paper] > 250) + np.mean(light[paper] < 128) > 0.05
     is_convex = len(outline) > 0.95 * area
-    return bool(not is_drawn and is_convex and between_corners > 0.8 * area and (is_wide or is_written_on or is_a_photo))
+    return bool(
+        not is_drawn
+        and is_convex
+        and between_corners > 0.8 * area
+        and (is_wide or is_written_on or is_a_photo)
+    )
