@@ -13,7 +13,7 @@ BLOCKS, WIDTH, ROUNDS = 3, 256, 10
 FREQUENCIES = np.pi * np.arange(1, 9, dtype="float32")
 
 
-class Denoiser(tn.Model):
+class Denoiser(tn.Layer):
     def __init__(self) -> None:
         super().__init__()
         self.first, self.last = layers.Dense(WIDTH), layers.Dense(784)

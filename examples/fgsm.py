@@ -49,7 +49,7 @@ def main(steps: int = 3000) -> dict[str, list[float]]:
         print("{}: clean {:.1%}, random signs {:.1%}, FGSM {:.1%}".format(name, *accuracies[name]))
         print("  It reads", y_test[:12], "under attack as", guesses[2][:12])
         rows.append(attacked[:12])
-    plt.imsave("fgsm.png", np.vstack([np.hstack(row) for row in rows]), cmap="gray")
+    plt.imsave("fgsm.png", np.vstack([np.concatenate(row, 1) for row in rows]), cmap="gray")
     print("Those digits, above their attacks on each model: fgsm.png")
     return accuracies
 

@@ -3,7 +3,6 @@
 With no file, it downloads 1 MB of his plays.
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -12,10 +11,11 @@ import pooch
 
 import tinynet as tn
 from tinynet import Tensor, ops
+from tinynet.datasets.download import cache_of
 
 URL = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
 SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
-CACHE = Path(os.environ.get("TINYNET_DATA") or pooch.os_cache("tinynet"))
+CACHE = cache_of("shakespeare")
 BLOCKS, HEADS, WIDTH, CONTEXT, BATCH, STEPS = 2, 4, 96, 64, 16, 600
 
 # Added to the attention scores, this hides the future and tells the order (ALiBi): the further

@@ -51,7 +51,7 @@ def judge(draw: Callable[[np.ndarray], tn.Tensor], picture: str) -> tuple[float,
 
     print(f"Read as the digit asked for: {recognised:.1%} (real test digits: {real:.1%})")
     print(f"Variety within a class: {variety:.0%} of real digits'")
-    rows = [np.hstack(row) for row in np.split(drawn[:100], 10)]
+    rows = [np.concatenate(row, 1) for row in np.split(drawn[:100], 10)]
     plt.imsave(picture, np.vstack(rows), cmap="gray")
     print("The first hundred:", picture)
     return recognised, variety

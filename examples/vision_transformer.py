@@ -38,7 +38,7 @@ def main(epochs: int = 12) -> float:
 
     steps = epochs * math.ceil(0.9 * len(x_train) / BATCH)
     rate = tn.optimizers.schedules.CosineDecay(
-        0, 0.9 * steps, warmup_target=0.004, warmup_steps=0.1 * steps
+        0, steps - steps // 10, warmup_target=0.004, warmup_steps=steps // 10
     )
     optimizer = tn.optimizers.AdamW(rate, weight_decay=0.05, beta_2=0.99)
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
