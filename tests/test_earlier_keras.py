@@ -88,6 +88,16 @@ def test_json_and_weights_and_the_gates_that_they_were_trained_with():
         load_model(FOLDER / "2.2.4/sequences.json")
 
 
+def test_the_defaults_for_training_that_keras_3_noted_do_not_count():
+    with zipfile.ZipFile(FOLDER / (name := "3.3.3/augmented.keras")) as archive:
+        text = archive.read("config.json").decode()
+    assert '"training": true' in text and '"training": false' in text
+    model = model_from_json(text)
+    assert '"training"' not in model.to_json()
+    model.load_weights(FOLDER / name)
+    assert_predicts(model, name)
+
+
 def test_paths_that_windows_wrote(tmp_path):
     with zipfile.ZipFile(FOLDER / (name := "2.13.1/branches.keras")) as archive:
         archive.extractall(tmp_path)
@@ -119,6 +129,11 @@ def test_an_optimizer_that_tinynet_lacks_only_stops_training(tmp_path):
     assert_agree(model.evaluate(x, y, verbose=0), notes["scores"])
     model.save(tmp_path / "again.keras")
     assert_predicts(load_model(tmp_path / "again.keras"), name)
+
+
+def test_the_softmax_of_tf_nn(tmp_path):
+    path = edited(tmp_path, name := "2.4.0/images.h5", "model_config", "softmax", "softmax_v2")
+    assert_predicts(load_model(path), name)
 
 
 def test_a_sequential_model_that_the_data_built(tmp_path):

@@ -1,6 +1,8 @@
 """onnxruntime gives what tinynet gives, or the export is refused by name."""
 
+import copy
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -158,13 +160,19 @@ def test_lengths_that_are_not_fixed_stay_free(name, rng, path):
     check(model, path, [floats(rng, *shape, 2) for shape in ((1, 5, 8), (3, 10, 7), (2, 6, 6))])
 
 
+def test_a_length_that_only_long_inputs_change(rng, path):
+    pool = layers.MaxPooling1D(500, padding="same")
+    model = tn.Sequential([tn.Input((None, 2)), pool, layers.Flatten()])
+    check(model, path, [floats(rng, 2, n, 2) for n in (7, 1200)])
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention(causal, rng, path):
-    x = tokens = tn.Input((5,), dtype="int32")
+    x = tokens = tn.Input((None,), dtype="int32")
     x = layers.Embedding(9, 4)(x)
     x = x + layers.MultiHeadAttention(2, 3)(x, x, use_causal_mask=causal)
     model = tn.Model(tokens, layers.LSTM(2, return_state=True)(layers.LayerNormalization()(x)))
-    check(model, path, [rng.integers(9, size=(n, 5), dtype="int32") for n in (1, 6)])
+    check(model, path, [rng.integers(9, size=(n, n + 2), dtype="int32") for n in (1, 6)])
     for wrong in (-1, 9):
         with pytest.raises(Exception, match="out of data bounds"):
             runtime(path)(np.full((1, 5), wrong, "int32"))
@@ -226,6 +234,11 @@ def hiding_errors(x):
         return x
 
 
+def is_special(n):
+    return n == settings.sizes.special
+
+
+settings = SimpleNamespace(sizes=SimpleNamespace(special=4242))
 count = tn.Variable(np.zeros(()), trainable=False)
 WRONG = {
     "if": (lambda x: x if x.max() > 9 else -x, "reads a tensor's values at .*test_export.py"),
@@ -237,6 +250,8 @@ WRONG = {
     "one": (lambda x: x if len(x) == 1 else x * 2, "other ops"),
     "large": (lambda x: x * 2 if x.shape[0] > 50_000 else x, "other ops"),
     "just one size": (lambda x: x * (2 if len(x) == 777 else 1), "changes with the input's size"),
+    "in a helper": (lambda x: -x if is_special(len(x)) else x, "other ops"),
+    "deep copy": (copy.deepcopy, "reads"),
     "multiple": (lambda x: -x if len(x) % 47 == 0 else x, "other ops"),
     "capped": (lambda x: x / min(len(x), 300), "changes with the input's size"),
     "root": (lambda x: x / len(x) ** 0.5, "changes with the input's size"),
@@ -257,6 +272,16 @@ def test_what_no_file_can_do_is_refused_by_name(name, path):
     with pytest.raises(ValueError, match=f"Layer 'mine' .*{cause}"):
         around(function, 3, 4).export(path)
     assert path.read_text() == "earlier"
+
+
+def test_a_model_that_indexes_with_its_input_takes_integers(rng, path):
+    class Table(tn.Model):
+        def call(self, ids):
+            return {"rows": token[0, 0][ids]}
+
+    (model := Table())(ids := rng.integers(4, size=(3, 2), dtype="int32"))
+    check(model, path, [ids, ids[:1]])
+    assert [y.name for y in onnx.load(path).graph.output] == ["rows"]
 
 
 def test_a_branch_on_a_free_length_is_refused(rng, path):

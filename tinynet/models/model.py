@@ -40,7 +40,7 @@ class Model(Network):
         self.stop_training = False
         self.metrics_names: list[str] = []
 
-    def __call__(self, inputs: Any, *args: Any, **named: Any) -> Any:
+    def __call__(self, inputs: Any = None, *args: Any, **named: Any) -> Any:
         if (
             type(inputs) is np.ndarray
             and self.graph

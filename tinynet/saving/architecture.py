@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tinynet import nests
@@ -49,8 +49,11 @@ def rebuild(spec: Spec, is_built_later: bool = False) -> Model:
 def model_from_json(json_string: str, custom_objects: CustomObjects | None = None) -> Model:
     """The model that `to_json` describes, with new weights."""
     spec = json.loads(json_string)
-    if "keras_version" in spec:  # which Keras 3 leaves out
+    is_keras = '"sparse"' in json_string  # a setting of its inputs, which tinynet never writes
+    if "keras_version" in spec:
         spec = up_to_date(spec, Writer(spec["keras_version"]))
+    elif is_keras and {kind for kind, _ in default_training(spec)} - {"BatchNormalization"}:
+        spec = up_to_date(spec, Writer("3.15"))  # Keras 3 names no release, but such calls tell
     with custom_object_scope(custom_objects):
         return rebuild(spec)
 
@@ -185,19 +188,19 @@ def up_to_date(spec: Spec, writer: Writer) -> Spec:
         raise ValueError(f"Keras {writer.version} wrote it, and tinynet reads 2.0 and later.")
     if writer.is_keras2:
         return modern(spec, writer)
-    if writer.release < (3, 16):
-        forget_default_training(spec)
+    for _, named in default_training(spec) if writer.release < (3, 16) else ():
+        del named["training"]
     return spec
 
 
-def forget_default_training(spec: Spec) -> None:
-    """Earlier releases of Keras 3 noted `training=False` on each call of a layer such as Dropout,
-    and overrode it in `fit`. Taken at its word, it would keep the layer from training."""
+def default_training(spec: Spec) -> Iterator[tuple[str, Spec]]:
+    """Up to 3.15, Keras noted a layer's default for `training` on each call, and overrode it in
+    `fit` and `predict`. Taken at its word, Dropout would never drop and RandomFlip always flip."""
     for layer in spec.get("config", {}).get("layers", ()):
-        forget_default_training(layer)
+        yield from default_training(layer)
         for node in () if "layers" in layer["config"] else layer.get("inbound_nodes", ()):
-            if node["kwargs"].get("training") is False:
-                del node["kwargs"]["training"]
+            if node["kwargs"].get("training") is layer["class_name"].startswith("Random"):
+                yield layer["class_name"], node["kwargs"]
 
 
 class NotYet(Exception):

@@ -27,21 +27,28 @@ class Unavailable(Optimizer):
 
 def compile_as(model: Model, saved: Saved, loaded: list[Variable]) -> None:
     assert saved.config
-    training = saved.config["compile_config"]
+    training, writer = saved.config["compile_config"], saved.writer
+    was_undivided = writer.is_standalone or (3,) <= writer.release < (3, 14)
 
     def scorers(key: str, family: str) -> object:
         found = decode(training.get(key), family)
         return nests.apply(lambda x: (isinstance(x, str) and registry.find(x)) or x, found)
 
     try:
-        if saved.writer.is_keras2:
-            training = keras2_training.modern_training(training, model, saved.writer)
+        if was_undivided and any(layer.activity_regularizer for layer in model.walk()):
+            raise ValueError(
+                f"Keras {writer.version} did not divide an activity_regularizer by the batch's "
+                "size, so the loss would differ."
+            )
+        if writer.is_keras2:
+            training = keras2_training.modern_training(training, model, writer)
+        weighted = training.get("weighted_metrics")
         model.compile(
             optimizer_for(training.get("optimizer"), saved),
             scorers("loss", "keras.losses"),
             training.get("loss_weights"),
             scorers("metrics", "keras.metrics"),
-            weighted_metrics=any(nests.flatten(training.get("weighted_metrics"))) or None,
+            weighted_metrics=weighted if any(nests.flatten(weighted)) else None,
         )
     except (ValueError, TypeError) as error:
         raise ValueError(f"{error} To predict only, load it with compile=False.") from error

@@ -95,8 +95,6 @@ def modern_settings(kind: str, old: Spec, writer: Writer) -> Spec:
     for key in {"activation", "recurrent_activation"} & config.keys():
         if config[key] == "hard_sigmoid":
             config[key] = {"class_name": "function", "config": keras2_hard_sigmoid.__name__}
-        elif config[key] in ("softmax_v2", "log_softmax_v2"):  # from `tf.nn`
-            config[key] = config[key].removesuffix("_v2")
     if config.get("reduction") == "auto":
         config["reduction"] = "sum_over_batch_size"
     if kind == "GRU":

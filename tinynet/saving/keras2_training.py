@@ -13,11 +13,6 @@ from tinynet.saving.matching import Saved
 
 
 def modern_training(training: Spec, model: Model, writer: Writer) -> Spec:
-    if writer.is_standalone and any(layer.activity_regularizer for layer in model.walk()):
-        raise ValueError(
-            f"Keras {writer.version} did not divide an activity_regularizer by the batch's size, "
-            "so the loss would differ."
-        )
     outputs = names_of(model.output) if model.graph and len(model.outputs) > 1 else []
     training = modern(training, writer)
     given = training.get("metrics")

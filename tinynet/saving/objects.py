@@ -43,6 +43,11 @@ IDLE = {"implementation", "input_length", "fused", "query_shape", "key_shape", "
 IDLE |= {"fn", "is_legacy_optimizer", "jit_compile", "ema_overwrite_frequency", "value_range"}
 IDLE |= {"use_one_hot_matmul", "verify_shape"}
 IDLE_AT = {"time_major": False, "virtual_batch_size": None, "adjustment": None}
+OTHER_FUNCTIONS: dict[str, registry.Maker] = {
+    keras2_hard_sigmoid.__name__: keras2_hard_sigmoid,
+    "softmax_v2": activations.softmax,  # from `tf.nn`
+    "log_softmax_v2": activations.log_softmax,
+}
 
 # The layers met so far in one model, since one layer can be part of several nested models.
 _seen: ContextVar[dict[object, Any] | None] = ContextVar("seen", default=None)
@@ -202,7 +207,7 @@ def decode_array(config: Spec) -> np.ndarray:
 
 def decode_argument(key: str, value: Json, family: str) -> object:
     if isinstance(value, str) and key.endswith("activation"):  # as .h5 files name a user's function
-        return registry.find(value) or value
+        return registry.find(value) or OTHER_FUNCTIONS.get(value, value)
     return decode(value, family)
 
 
@@ -210,9 +215,9 @@ def decode_function(spec: Spec) -> registry.Maker:
     name = spec["config"]
     if found := registry.find(name, name.rpartition(">")[2]):
         return found
-    if name == keras2_hard_sigmoid.__name__:
-        return keras2_hard_sigmoid
-    is_keras = str(spec.get("module")).startswith("keras")
+    if name in OTHER_FUNCTIONS:
+        return OTHER_FUNCTIONS[name]
+    is_keras = str(spec.get("module")).startswith(("keras", "tensorflow"))
     if is_keras and name in activations.BY_NAME:
         return activations.BY_NAME[name]
     # Earlier releases name no module for their own losses.

@@ -50,7 +50,7 @@ def inputs_of(model: Model, signature: Any) -> Any:
     """Symbols for what the model is called on."""
     if signature is None:
         refuse_unbuilt(model)
-        return model.input if model.graph else symbols_for(model.build_shape)
+        return model.input if model.graph else with_types(model, symbols_for(model.build_shape))
     if model.graph:
         signature = nests.pack(
             in_order("input_signature", signature, model.input_names), model.input
@@ -66,6 +66,15 @@ def inputs_of(model: Model, signature: Any) -> Any:
     inputs = nests.apply(symbol, signature)
     if not model.built:
         raise ValueError(f"{model.name!r} has no weights yet. Train it, or load some.")
+    return inputs
+
+
+def with_types(model: Model, inputs: Any) -> Any:
+    """A model with a `call` of its own remembers its inputs' shapes, but not their types."""
+    try:
+        model.infer(nests.apply(lambda x: Symbol(x.shape, "float32"), inputs))
+    except IndexError:  # so it indexes with them
+        return nests.apply(lambda x: Symbol(x.shape, "int32"), inputs)
     return inputs
 
 

@@ -15,7 +15,7 @@ from tinynet.saving.exporting.recording import Refusal, Slot, Step
 OPSET, IR_VERSION = 18, 8
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 MASKS = "Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not IsNaN IsInf"
-RESULT_TYPES = dict.fromkeys(MASKS.split(), BOOL)
+RESULT_TYPES: dict[str, np.dtype] = dict.fromkeys(MASKS.split(), BOOL)
 RESULT_TYPES |= dict.fromkeys(["ArgMax", "ArgMin", "Shape"], INT64)
 
 
@@ -152,7 +152,7 @@ class Writer:
 def described(names: Sequence[str], steps: list[Step]) -> list[onnx.ValueInfoProto]:
     found = []
     for name, step in zip(names, steps):
-        shape = [f"{name}_{i}" if n is None else n for i, n in enumerate(step.shape)]
+        shape = [f"{name}_axis_{i}" if n is None else n for i, n in enumerate(step.shape)]
         shape[: step.has_rows] = ["batch"] * step.has_rows
         kind = helper.np_dtype_to_tensor_dtype(step.dtype)
         found.append(helper.make_tensor_value_info(name, kind, shape))

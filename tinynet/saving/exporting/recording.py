@@ -4,11 +4,12 @@ Python can act on those unseen. The rest, such as a weight's transpose, is compu
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -68,7 +69,7 @@ class Traced(Tensor):
         recorder.steps.append(step)
 
     @property
-    def _data(self) -> NoReturn:  # type: ignore[override]
+    def _data(self) -> NoReturn:
         file, line = cuts.users_line()
         self.recorder.refuse(f"reads a tensor's values at {file}:{line}. Use tn.ops, such as where")
 
@@ -89,6 +90,7 @@ class Traced(Tensor):
     @property
     def dtype(self) -> np.dtype: return self.step.dtype
     def alias(self) -> Tensor: return identity(self)
+    def __reduce_ex__(self, protocol: Any) -> Any: return self._data  # as `copy` calls it
     def __repr__(self) -> str: return f"Tensor(shape={self.step.shape}, being exported)"
     # fmt: on
 
@@ -110,7 +112,7 @@ class Recorder:
         self.outputs: Any = None
         self.refusal: Refusal | None = None  # kept, since a user's code may catch it
         self.looker = ""  # the latest layer in which a user's code asked for a shape
-        self.numbers: set[int] = set()  # those that such code had at hand
+        self.numbers: dict[object, set[int]] = {}  # that such code had at hand, by its place
 
     def run(self, model: Layer, inputs: Any, shapes: list[Shape]) -> Recorder:
         types = [np.dtype(x.dtype or np.float32) for x in nests.flatten(inputs)]
@@ -177,11 +179,9 @@ class Recorder:
 
     def note_look(self, frame: FrameType) -> None:
         self.looker = innermost_layer()
-        if not self.first:
-            code, near = frame.f_code, frame.f_locals
-            found = [*code.co_consts, *near.values(), *map(frame.f_globals.get, code.co_names)]
-            found += getattr(near.get("self"), "__dict__", {}).values()
-            self.numbers |= {int(x) for x in found if type(x) in (int, float) and 0 < x < 2**31}
+        if not self.first and (place := (self.looker, frame.f_code)) not in self.numbers:
+            given = list(frame.f_locals.values())
+            self.numbers[place] = set(numbers_near(frame.f_code, frame.f_globals, given, set()))
 
     def refuse_to_differ(self) -> NoReturn:
         shapes = [step.shape for step in self.steps if step.op == "input"]
@@ -224,3 +224,19 @@ def innermost_layer() -> str:
     while frame and frame.f_code is not Layer.__call__.__code__:
         frame = frame.f_back
     return frame.f_locals["self"].name if frame else ""
+
+
+def numbers_near(
+    code: CodeType, scope: dict[str, Any], given: list[Any], met: set[CodeType]
+) -> Iterator[int]:
+    """Those that some code names, as in `self.config.limit`, or that its module's helpers do."""
+    met.add(code)
+    found = [*code.co_consts, *given, *map(scope.get, code.co_names)]
+    for depth in range(3):
+        for x in found:
+            if type(x) in (int, float) and 0 < x < 2**31:
+                yield int(x)
+            elif isinstance(x, FunctionType) and x.__globals__ is scope and x.__code__ not in met:
+                yield from numbers_near(x.__code__, scope, list(x.__defaults__ or ()), met)
+        holders = [x for x in found if depth < 2 and hasattr(x, "__dict__")]
+        found = [inspect.getattr_static(x, name, None) for x in holders for name in code.co_names]

@@ -74,7 +74,7 @@ class Runs:
         with a number, so each one that it has is tried too, with its neighbours."""
         first, second, third = self.all[:3]
         largest = MOST_VALUES // max(constant_values(third) - constant_values(second), 1)
-        near = (n + offset for n in first.numbers for offset in (-1, 0, 1))
+        near = (n + offset for ns in first.numbers.values() for n in ns for offset in (-1, 0, 1))
         for batch in sorted({min(n, largest) for n in (*BATCHES, *near)} - {0, 1, 2, 3, 4}):
             shapes = [
                 tuple(continued(*each, batch - 2) for each in zip(a.shape, b.shape, c.shape))
@@ -88,7 +88,8 @@ class Runs:
         n, count = self.lengths[0], len(self.lengths)
         self.add(3, [2 * n] * count)
         one_longer = ([n + n * (i == j) for i in range(count)] for j in range(count * (count > 1)))
-        for lengths in ([3 * n] * count, [n + 5] * count, *one_longer):
+        longest = max(3 * n, {1: 2048, 2: 256}.get(count, 0))  # so that a wide pool gives several
+        for lengths in ([longest] * count, [n + 5] * count, *one_longer):
             with contextlib.suppress(
                 ValueError, IndexError
             ):  # the model itself does not take those
@@ -147,6 +148,9 @@ def common(column: Sequence[Any], axes: dict[Shape, tuple[Slot, int]]) -> Any:
         return Step("broadcast_to", {"x": core, "shape": shape}, known, first.dtype)
     if all(np.array_equal(x.ravel(), np.arange(x.size)) for x in column):
         return Step("counting", {"shape": shape}, known, first.dtype)
+    if first.ndim > 1 and all((x == np.tri(*x.shape[-2:])).all() for x in column):  # a causal mask
+        ones = Step("broadcast_to", {"x": np.array(True), "shape": shape}, known, np.dtype(bool))
+        return Step("triangles", {"lower": ones, "upper": 0, "k": 0}, known, first.dtype)
     raise ValueError
 
 
