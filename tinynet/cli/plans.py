@@ -9,9 +9,10 @@ import numpy as np
 from tinynet import backend, optimizers, utils
 from tinynet.arguments import positive
 from tinynet.cli import tuning
+from tinynet.cli.built_in import BUILT_IN
 from tinynet.cli.facts import FORMAT, Facts
 from tinynet.cli.runs import Settings
-from tinynet.cli.sources import BUILT_IN, training_data
+from tinynet.cli.sources import training_data
 from tinynet.datasets.examples import Examples
 from tinynet.models.model import Model
 from tinynet.recipes import RECIPES, Recipe

@@ -16,18 +16,17 @@ CLOSE = 0.05  # a difference in loss that is not worth another round
 
 
 def usual_scalings(facts: Facts, examples: Examples) -> list[Facts]:
-    """The likeliest first."""
+    """The likeliest, which is `facts`, first."""
     black, white = examples.stored_range
-    sample = examples.images[:: 1 + examples.images.size // 5_000_000]
-    mean, deviation = round(float(sample.mean()), 1), round(float(sample.std()), 1) or 1
-    pairs = [(0, 255), (0, 1), (127.5, 127.5), (mean, deviation), (255, -255)]
-    as_stored = [(-black * 255 / (white - black), 255 / (white - black))]
-    ways = [
-        replace(facts, offset=offset, divisor=divisor, has_unit_columns=False, is_transposed=False)
-        for offset, divisor in as_stored + pairs
-    ]
-    ways.append(replace(ways[1], divisor=1, has_unit_columns=True))
-    return [facts, *ways] if (black, white) in ((0, 1), (0, 255)) else [ways[0], facts, *ways]
+    pixels = examples.images.ravel()
+    mean = float(pixels.mean())
+    squares = np.einsum("i,i", pixels, pixels, dtype=float)  # `std` would make a float copy
+    deviation = math.sqrt(max(squares / pixels.size - mean**2, 1))
+    as_stored = -black * 255 / (white - black), 255 / (white - black)
+    pairs = [(0, 255), (0, 1), (127.5, 127.5), (mean, deviation), (255, -255), as_stored]
+    plain = replace(facts, offset=0, has_unit_columns=False, is_transposed=False)
+    ways = [replace(plain, offset=offset, divisor=divisor) for offset, divisor in pairs]
+    return [facts, *ways, replace(plain, divisor=1, has_unit_columns=True)]
 
 
 def candidates(facts: Facts, examples: Examples, divisor: float | None) -> list[Facts]:
@@ -48,7 +47,7 @@ def best_of(ways: list[Facts], model: Model, examples: Examples) -> tuple[Facts,
     first = score(ways[0], model, examples[order[: COUNTS[1]]])
     if first.loss < CLOSE:
         return ways[0], first.accuracy
-    likeliest = ways[0]
+    likeliest = ways[0], replace(ways[0], is_transposed=not ways[0].is_transposed)
     for count in COUNTS:
         sample = examples[order[:count]]
         tried = [(way, score(way, model, sample)) for way in ways]
@@ -56,14 +55,27 @@ def best_of(ways: list[Facts], model: Model, examples: Examples) -> tuple[Facts,
         chance = best.support.max() / len(sample)
         if best.accuracy <= chance + (1 - chance) / 4:
             return None
+        way, lowest = min(tried, key=lambda pair: pair[1].loss)
+        if count == COUNTS[0]:
+            ways = [w for w, report in tried if w is way or not is_clearly_worse(report, best)]
+            continue
+        # A model that choked on raw pixels may rank small ones better, but is sure of none.
+        if is_raw(way) and all(report.loss > 1 for w, report in tried if w is not way):
+            return way, lowest.accuracy
         tried = [(way, report) for way, report in tried if not is_clearly_worse(report, best)]
-        ways, (way, report) = [way for way, _ in tried], min(tried, key=lambda t: t[1].loss)
-        if count > COUNTS[0] and (len(ways) == 1 or tried[0][1].loss < report.loss + CLOSE):
+        ways, first = [way for way, _ in tried], tried[0][1]
+        way, lowest = min(tried, key=lambda pair: pair[1].loss)
+        is_level = first.loss < lowest.loss + CLOSE and first.accuracy > best.accuracy - 0.01
+        if len(ways) == 1 or (is_level and ways[0] in likeliest):
             break
     # Larger inputs make a hesitant model surer, so a somewhat lower loss proves nothing.
-    if ways[0] is likeliest and tried[0][1].loss < 3 * report.loss + 0.2:
-        way, report = tried[0]
-    return way, report.accuracy
+    if ways[0] in likeliest and first.loss < 3 * lowest.loss + 0.2:
+        return ways[0], first.accuracy
+    return way, lowest.accuracy
+
+
+def is_raw(facts: Facts) -> bool:
+    return (facts.offset, facts.divisor, facts.has_unit_columns) == (0, 1, False)
 
 
 def score(facts: Facts, model: Model, examples: Examples) -> Report:
@@ -76,7 +88,7 @@ def is_clearly_worse(report: Report, best: Report) -> bool:
     """McNemar's test, on the images that only one of the two gets right."""
     ours, theirs = (each.predicted == each.actual for each in (report, best))
     lost, won = np.count_nonzero(theirs & ~ours), np.count_nonzero(ours & ~theirs)
-    return lost - won > 2.5 * math.sqrt(lost + won)
+    return bool(lost - won > 2.5 * math.sqrt(lost + won))
 
 
 def in_words(facts: Facts) -> str:
@@ -85,7 +97,7 @@ def in_words(facts: Facts) -> str:
     elif facts.divisor < 0:
         scaling = f"({facts.offset:g} - pixels) / {-facts.divisor:g}"
     elif facts.offset:
-        scaling = f"(pixels - {facts.offset:g}) / {facts.divisor:g}"
+        scaling = f"(pixels - {facts.offset:.4g}) / {facts.divisor:.4g}"
     else:
         scaling = f"--divide-by {facts.divisor:g}"
     return "transposed images, " * facts.is_transposed + scaling

@@ -10,36 +10,18 @@ import numpy as np
 
 from tinynet import datasets, pictures
 from tinynet.cli import scalings
+from tinynet.cli.built_in import BUILT_IN, CONVINCING, SIDE, built_in, is_built_in, recognised
 from tinynet.cli.facts import FORMAT, Facts, guessed, remembered
 from tinynet.datasets import folders, own
-from tinynet.datasets.classes import NUMBER_WORDS
 from tinynet.datasets.examples import Examples
 from tinynet.models.model import Model
-from tinynet.pictures.forms import resized
 
 DATA = "an .npz or CSV file, a folder of IDX files, or a folder of pictures for each class"
-BUILT_IN = {"mnist": datasets.mnist, "fashion-mnist": datasets.fashion_mnist}
-MNIST_SHAPE = (28, 28)
 
 
 def say(message: str) -> None:
     """Remarks go to stderr, which leaves stdout to results."""
     print(f"tinynet: {message}", file=sys.stderr)
-
-
-def is_built_in(data: str) -> bool:
-    return data in BUILT_IN and not Path(data).exists()
-
-
-def built_in(name: str, facts: Facts | None = None) -> datasets.Dataset:
-    """Labelled by name, unless `facts` are of a model that knows these classes by number."""
-    names = np.array(BUILT_IN[name].CLASS_NAMES)
-    if facts and (facts.data == name or all(map(str.isdecimal, facts.class_names))):
-        names = np.arange(len(names)).astype(str)
-    elif facts and name == "mnist" and "0" not in facts.class_names:
-        names = np.array(NUMBER_WORDS)
-    splits = BUILT_IN[name].load_data()
-    return datasets.Dataset(*(Examples(x, names[y], np.arange(len(y))) for x, y in splits))
 
 
 def loaded(data: str, shape: tuple[int, ...] | None, form: str) -> datasets.Dataset:
@@ -77,7 +59,7 @@ def training_data(
         if not (form or format_1_form) and shows_handwriting(data):
             form = "digit"
             say("The pictures show handwriting, so they get --form digit. The other way is plain.")
-        shape = None if form in (None, "plain") else MNIST_SHAPE
+        shape = None if form in (None, "plain") else (SIDE, SIDE)
         if format_1_form:
             dataset = datasets.load(data, shape, form or "plain").as_stored()
         else:
@@ -164,61 +146,32 @@ def facts_of(
     if len(names) != len(facts.class_names):
         raise ValueError("The model's class_names do not match its outputs.")
 
-    facts, evidence = tried_on_built_in(model, facts, divisor, data)
+    facts, accuracy = recognised(model, facts, divisor, data)
     facts = replace(facts, class_names=names, form=form or facts.form)
-    if data and not is_built_in(data):
+    images = f"{facts.data}'s training images" if facts.data else "built-in images at its size"
+    # On images that it has never seen, a wrong scaling could flatter a model that is known.
+    is_known = facts.data and accuracy > CONVINCING and not divisor
+    if data and not is_built_in(data) and not is_known:
         is_square = facts.image_shape == facts.image_shape[:1] * 2
         if not form and facts.form == "plain" and is_square and shows_handwriting(data):
             facts.form = "digit"
-        facts, evidence = tried_on_own(model, facts, divisor, data) or (facts, "")
+        if found := tried_on(data, model, facts, divisor):
+            (facts, accuracy), images = found, f"a sample of {data}"
+    if data and data != facts.data and not images.endswith(data):
+        evidence = ", as found by trial"
+    else:
+        evidence = f", with which it gets {accuracy:.0%} of {images} right"
     say(
         f"The model was not made by tinynet train. Taking {scalings.in_words(facts)} and "
-        f"--form {facts.form}{evidence}."
+        f"--form {facts.form}{evidence if accuracy else ', which is a guess'}."
     )
     return facts
 
 
-def tried_on_built_in(
-    model: Model, facts: Facts, divisor: float | None, data: str | None
-) -> tuple[Facts, str]:
-    """Only a model of ten classes of grey squares can have learned those."""
-    side = facts.image_shape[0]
-    if (facts.image_shape, len(facts.class_names)) != ([side, side], 10) or not 8 <= side <= 64:
-        return facts, ""
-    facts, found = replace(facts, form="digit" if side > 20 else "full-digit"), []
-    for name, form in (("mnist", facts.form), ("fashion-mnist", "cutout")):
-        is_absent = name != "mnist" and name != data and not datasets.fashion_mnist.is_at_hand()
-        if is_absent or any(accuracy > 0.6 for _, accuracy in found):
-            break
-        examples = at_size(built_in(name, facts).train, side, form)
-        ways = scalings.candidates(replace(facts, form=form, data=name), examples, divisor)
-        found += filter(None, [scalings.best_of(ways, model, examples)])
-    if not found:
-        return replace(facts, form="digit" if side == 28 else "plain"), ", which is a guess"
-    facts, accuracy = max(found, key=lambda pair: pair[1])
-    if side != 28:
-        return replace(facts, data=""), f", with which it gets {accuracy:.0%} of such images right"
-    if data not in (None, facts.data):
-        return facts, ""
-    evidence = f"it gets {accuracy:.0%} of {facts.data}'s training images right"
-    return facts, f", with which {evidence}, so that is its data set"
-
-
-def at_size(examples: Examples, side: int, form: str) -> Examples:
-    if side == 28:
-        return examples
-    examples = examples[: scalings.COUNTS[-1]]
-    images = examples.images[:, 4:24, 4:24] if form == "full-digit" else examples.images
-    examples = replace(examples, images=np.stack([resized(x, side, side) for x in images]))
-    return replace(examples, stored_range=(0, 16)) if side == 8 else examples  # scikit-learn's
-
-
-def tried_on_own(
-    model: Model, facts: Facts, divisor: float | None, data: str
-) -> tuple[Facts, str] | None:
+def tried_on(
+    data: str, model: Model, facts: Facts, divisor: float | None
+) -> tuple[Facts, float] | None:
     examples = datasets.load(data, tuple(facts.image_shape), facts.form).train
     if not examples.fits(facts.class_names) or list(examples.images.shape[1:]) != facts.image_shape:
         return None
-    if found := scalings.best_of(scalings.candidates(facts, examples, divisor), model, examples):
-        return found[0], f", with which it gets {found[1]:.0%} of a sample of {data} right"
-    return None
+    return scalings.best_of(scalings.candidates(facts, examples, divisor), model, examples)

@@ -9,17 +9,19 @@ import numpy as np
 
 from tinynet import layers, losses
 from tinynet.cli import scalings, sources
+from tinynet.cli.built_in import BUILT_IN, built_in
 from tinynet.cli.classify import open_model
 from tinynet.cli.facts import FORMAT, Facts
 from tinynet.datasets import mnist
 from tinynet.datasets.examples import Examples
 from tinynet.models.model import Model
 from tinynet.recipes import RECIPES, Recipe, one_cycle
+from tinynet.study.reports import classification_report
 from tinynet.utils import Scaled
 
 GENTLE_CYCLE = partial(one_cycle, 0.001, 0.2, None)
 FINE_TUNING = Recipe(mnist, lambda *_: [], GENTLE_CYCLE, 2, 0, batch_size=64, variations=5)
-REHEARSED = 2000  # at least so many of the earlier images, and as many of the new ones
+REHEARSED = 2000  # of the earlier images, or as many as there are new ones
 
 
 @dataclass
@@ -37,16 +39,17 @@ def start_from(options: Namespace) -> Start:
     fingerprint = zlib.crc32(b"".join(weight.tobytes() for weight in model.get_weights()))
     source, is_built_in = sources.source_of(options.data, earlier)
     if is_built_in:
-        dataset = sources.built_in(source, earlier)
+        dataset = built_in(source, earlier)
     else:
         dataset = sources.loaded(source, tuple(earlier.image_shape), earlier.form)
     train, test, held_out_from = sources.held_out(dataset, source)
     data = source if is_built_in else sources.absolute(source)
     facts = replace(earlier, data=data, held_out_from=held_out_from, run_format=FORMAT)
     if train.fits(facts.class_names):
-        before = scalings.score(facts, model, test[:: 1 + len(test) // 2000]).accuracy
+        x, y = facts.as_input(test.images, model), test.indices(facts.class_names)
+        before = classification_report(model, x, y, facts.class_names).accuracy
         print(f"Before fine-tuning, the model gets {before:.2%} of the test images right.")
-        if not is_built_in and is_same_task(before, train, facts):
+        if not is_built_in and must_remember(model, train, facts):
             train = with_rehearsal(train, earlier)
     else:
         facts.class_names = sources.classes_of(dataset, source)
@@ -60,19 +63,22 @@ def start_from(options: Namespace) -> Start:
     return Start(model, facts, recipe, train, test, fingerprint)
 
 
-def is_same_task(accuracy: float, train: Examples, facts: Facts) -> bool:
-    """Pictures prepared as the model's were, or other images that it already half knows."""
-    return accuracy > 0.5 or (train.sources.dtype.kind == "U" and facts.form == "digit")
+def must_remember(model: Model, train: Examples, facts: Facts) -> bool:
+    """Unless the images give every one of its classes a new meaning."""
+    lacks_classes = len(np.unique(train.labels)) < len(facts.class_names)
+    return lacks_classes or scalings.score(facts, model, train[:256]).accuracy > 0.5
 
 
 def with_rehearsal(train: Examples, earlier: Facts) -> Examples:
-    """Half of every batch is then what the model learned before, or it would forget that."""
+    """The new images, repeated, among those that the model learned from and would else forget."""
     is_like_mnist = (earlier.form, earlier.class_names) == ("digit", list(mnist.CLASS_NAMES))
     name = "mnist" if is_like_mnist and earlier.image_shape == [28, 28] else earlier.data
-    if name not in sources.BUILT_IN:
+    if name not in BUILT_IN:
         return train
     count = max(len(train), REHEARSED)
-    parts = train[np.arange(count) % len(train)], sources.built_in(name, earlier).train[:count]
+    # New images of a few classes must not make those seem the commonest by far.
+    new = max(len(train), count * len(np.unique(train.labels)) // len(earlier.class_names))
+    parts = train[np.arange(new) % len(train)], built_in(name, earlier).train[:count]
     print(f"{len(parts[1]):,} images of {name} are mixed in, so that the model does not forget.")
     names = np.array(earlier.class_names)
     labels = np.concatenate([names[part.indices(earlier.class_names)] for part in parts])

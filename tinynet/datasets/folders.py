@@ -34,7 +34,7 @@ def read(folders: list[Path], shape: tuple[int, ...] | None, form: str) -> list[
         sources = [path.relative_to(folder).as_posix() for path in files]
         parts.append((images, as_names(folder, np.array([*files.values()])), np.array(sources)))
     is_grey = not shape and all((x[..., 1:] == x[..., :1]).all() for x, _, _ in parts)
-    return [Examples(x[..., 0].copy() if is_grey else x, *rest) for x, *rest in parts]
+    return [Examples(x[..., 0].copy() if is_grey else x, y, names) for x, y, names in parts]
 
 
 def picture_files(folder: Path) -> list[Path]:

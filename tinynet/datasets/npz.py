@@ -32,7 +32,7 @@ def read(path: Path) -> list[Examples]:
         raise
     except Exception as error:  # zipfile and NumPy have a dozen kinds for a damaged file
         raise ValueError(f"Cannot read {path} as an .npz file: {error}.") from None
-    return [examples_of(path, *part) for part in parts]
+    return [examples_of(path, images, labels) for images, labels in parts]
 
 
 def read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

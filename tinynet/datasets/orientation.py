@@ -12,7 +12,8 @@ EMNIST = re.compile(r"(?<![a-z])emnist.*(ubyte|\.gz|\.csv)$", re.IGNORECASE)
 
 def is_transposed(examples: Examples, file_name: str) -> bool:
     """Digits show it themselves. For other characters, the file's name must tell."""
-    sample, is_emnist = examples[:: 1 + len(examples) // 5000], bool(EMNIST.search(file_name))
+    sample = examples[np.random.default_rng(0).permutation(len(examples))[:5000]]
+    is_emnist = bool(EMNIST.search(file_name))
     shape = sample.images.shape[1:]
     if shape != (shape[0], shape[0]):
         return False
@@ -27,7 +28,7 @@ def is_transposed(examples: Examples, file_name: str) -> bool:
     images, labels = mnist.load_data()[1]
     usual = digit_means(images, labels.astype(str)).reshape(10, -1)
     likeness = np.corrcoef(means.transpose(0, 2, 1).reshape(10, -1), usual)[:10, 10:]
-    return np.count_nonzero(likeness.argmax(1) == np.arange(10)) >= 8
+    return bool(np.mean(likeness.argmax(1) == np.arange(10)) >= 0.8)
 
 
 def digit_means(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
