@@ -169,7 +169,8 @@ def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
     is_a_bar = min(a.height / a.width, b.height / b.width) < 0.6
     shorter, taller = sorted((a.height, b.height))
     if height > 1.4 * taller and shorter > 0.6 * taller and not is_a_bar:  # one above the other
-        return distance < 2 + 0.06 * height and (not usual or height < 1.5 * usual)
+        is_one = distance < 2 + 0.06 * height or height < 1.9 * width
+        return is_one and (not usual or height < 1.5 * usual)
     if shared > 0.4 or is_a_bar or is_crumb:
         return width < 1.7 * height or width < 1.1 * max(a.width, b.width)
     return distance < 2 + 0.15 * height and width < 1.1 * height and not has_a_loop(a, b)

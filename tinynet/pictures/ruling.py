@@ -24,11 +24,15 @@ def without_ruling(ink: np.ndarray, sheet: np.ndarray) -> np.ndarray:
         for line in lines
         if exits[line] == 2 and len(line) > max(0.6 * side, 13 * line.width)
     }
-    if printed and is_cropped_close(ink, across, down, printed, blots):
-        return ink
-
     blot_of = {line: typical_blot(line.on(blots)) for line in across}
     blot_of |= {line: typical_blot(line.on(blots.T)) for line in down}
+    if 0 < len(printed) < 5:
+        main = np.bincount(blots.ravel(), ink.ravel() * (blots.ravel() > 0)).argmax()
+        own = [
+            [x for x in lines if x in printed and blot_of[x] == main] for lines in (across, down)
+        ]
+        if is_cropped_close(ink, blots == main, *own):
+            printed -= {*own[0], *own[1]}
     for blot in {blot_of[line] for line in across} - {0}:
         own_across, own_down = (
             [x for x in lines if blot_of[x] == blot] for lines in (across, down)
@@ -82,20 +86,21 @@ def exits_of(line: Line, room: np.ndarray) -> int:
 
 
 def is_cropped_close(
-    ink: np.ndarray, across: list[Line], down: list[Line], leaving: set[Line], blots: np.ndarray
+    ink: np.ndarray, blot: np.ndarray, across: list[Line], down: list[Line]
 ) -> bool:
-    """Whether the lines that reach the edges are strokes of one digit that fills the picture."""
-    weights = np.bincount(blots.ravel(), ink.ravel())[1:]
-    if len(leaving) > 3 or weights.max() < 0.85 * weights.sum():
+    """Whether these lines, which reach the edges, are strokes of a digit that fills the picture."""
+    if len(lines := across + down) > 3 or blot.any(1).mean() < 0.9:
         return False
-    if np.mean((blots == weights.argmax() + 1).any(1)) < 0.9:
-        return False
-    rest = rubbed(ink, *([line for line in lines if line in leaving] for lines in (across, down)))
-    if rest.sum() < 0.25 * ink.sum():
-        stops_short = not any(edge.any() for edge in (blots[0], blots[-1], blots.T[0], blots.T[-1]))
-        return stops_short or all(len(line) < 50 * line.width for line in leaving)
-    pen = pen_width(rest > 0.12 * peak_of(ink)), float(np.quantile(rest[is_writing(rest)], 0.75))
-    return all(line.is_like(*pen) for line in leaving)
+    own = ink * blot
+    if (rest := rubbed(own, across, down)).sum() > 0.25 * own.sum():
+        pen = (
+            pen_width(rest > 0.12 * peak_of(ink)),
+            float(np.quantile(rest[is_writing(rest)], 0.75)),
+        )
+        return all(line.is_like(*pen) for line in lines)
+    stops_short = not any(edge.any() for edge in (blot[0], blot[-1], blot.T[0], blot.T[-1]))
+    is_a_stroke = stops_short or all(len(line) < 50 * line.width for line in lines)
+    return is_a_stroke and own.sum() > 0.85 * ink.sum()
 
 
 def frame_of(across: list[Line], down: list[Line], ink: np.ndarray, box: Box) -> set[Line]:

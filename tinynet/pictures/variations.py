@@ -81,7 +81,7 @@ def footed(images: np.ndarray, rng: Generator) -> np.ndarray:
 def crossed(images: np.ndarray, rng: Generator) -> np.ndarray:
     """A 7 with a bar through its stem."""
     (middle, _), (_, pen) = stem(images, rng.uniform(0.42, 0.65, len(images))), stem(images, 0.8)
-    way = 1j * rng.uniform(7, 18, len(images)) * np.exp(1j * rng.normal(0.05, 0.1, len(images)))
+    way = 1j * rng.uniform(7, 18, len(images)) * np.exp(1j * rng.normal(0.12, 0.17, len(images)))
     return stroked(images, middle - rng.uniform(0.35, 0.65, len(images)) * way, way, pen)
 
 
@@ -158,6 +158,6 @@ def refitted(images: np.ndarray) -> np.ndarray:
 def with_another_pen(images: np.ndarray, rng: Generator) -> np.ndarray:
     """Resampling has blurred the edges. Cutting that slope high thins a stroke, and low widens it."""
     images = images / (images.max((1, 2), keepdims=True) + 1e-6)
-    level = np.float32(rng.uniform(-0.2, 0.55, (len(images), 1, 1)))
+    level = np.float32(rng.uniform(-0.25, 0.55, (len(images), 1, 1)))
     low, high = np.maximum(level, 0.02), np.minimum(1, 0.85 + 2 * level)
     return (images - low) / (high - low)
