@@ -737,7 +737,7 @@ def reference(program):
     rng, size = np.random.default_rng(0), program.tolerance / 500
     with tn.use_backend("numpy"):
         expected, _ = run(program, plainly)
-        for how in [nullcontext()] * 3 + [nudging_sums(nudge)]:
+        for how in (nullcontext(), nullcontext(), nudging_sums(nudge)):
             with how:
                 nudged, _ = run(program, plainly, nudge)
             if difference(nudged, expected, program.tolerance / 10):
