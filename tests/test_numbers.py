@@ -37,7 +37,9 @@ def test_an_op_gives_the_same_on_integers_as_on_floats(dtype, backend):
     )
     assert len(SIMPLE) > 50
     for name, f in SIMPLE.items():
-        arrays = (a, b if name == "power" else a.T)[: len(required(f))]
+        divisor = np.maximum(a.T, 1)  # no integer can stand for the NaN that 0 would give
+        second = {"power": b, "floor_divide": divisor, "mod": divisor}.get(name, a.T)
+        arrays = (a, second)[: len(required(f))]
         with np.errstate(all="ignore"):
             found, expected = (
                 np.asarray(f(*(x.astype(t) for x in arrays))) for t in (dtype, float)

@@ -72,6 +72,10 @@ def moved(shape: Shape, is_bilinear: bool, fill_mode: int, **motion: Any) -> Cas
     return Case(lambda x: warp.random_warp(x, *settings), shape)
 
 
+def drawn(draw: Callable[..., Tensor]) -> Case:
+    return Case(lambda a, b: draw((2, 3), a, b, np.result_type(a.dtype, "f"), seed=0), (3,), ())
+
+
 GRADIENT_CASES = {
     "select": [Case(ops.where, (2, 3), (2, 3), (3,))],  # a condition of floats has no slope
     "log1p": [Case(ops.log1p, positive(4))],
@@ -92,8 +96,8 @@ GRADIENT_CASES = {
     "cumprod": [Case(partial(ops.cumprod, axis=1), (2, 5))],
     "any": [Case(lambda x: x * ops.any(x > 0.5, 0), (2, 4))],
     "all": [Case(lambda x: x * ops.all(x > -0.5, 0), (2, 4))],
-    "to_uniform": [Case(lambda a, b: random.uniform((2, 3), a, b, a.dtype, seed=0), (3,), ())],
-    "to_normal": [Case(lambda a, b: random.normal((2, 3), a, b, a.dtype, seed=0), (3,), ())],
+    "to_uniform": [drawn(random.uniform)],
+    "to_normal": [drawn(random.normal)],
     "to_integers": [Case(lambda x: x * random.randint(3, 1, 9, "int8", seed=0), (3,))],
     "to_classes": [Case(lambda x: x * random.categorical(x, 3, "int8", seed=0), (2, 3))],
     "hashed": [Case(lambda x: x * random.uniform(3, seed=0), (3,))],
