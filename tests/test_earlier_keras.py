@@ -77,6 +77,14 @@ def test_metrics_keep_their_names():
     assert list(scores)[-2:] == ["kind_accuracy", "size_mae"]
 
 
+def test_a_setting_of_earlier_releases_is_kept_where_it_counts(tmp_path):
+    model = tn.Sequential([tn.Input((2,)), layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=[tn.metrics.MeanMetricWrapper(tn.losses.get("mae"))])
+    model.save(tmp_path / "model.keras")
+    (metric,) = load_model(tmp_path / "model.keras").compiled_with["metrics"]
+    assert metric.fn is tn.losses.get("mae")
+
+
 def test_json_and_weights_and_the_gates_that_they_were_trained_with():
     text, weights = (FOLDER / "2.2.4/sequences.json").read_text(), "2.2.4/sequences.weights.h5"
     model = model_from_json(text)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tinynet import metrics
 from tinynet.layers.variable import Variable
 from tinynet.models.graph import names_of
 from tinynet.models.model import Model
@@ -28,13 +27,9 @@ def modern_metrics(given: object, outputs: list[str]) -> object:
         if isinstance(given, dict):
             return {key: modern_metrics(each, outputs) for key, each in given.items()}
         return [modern_metrics(x, outputs) for x in given] if isinstance(given, list) else given
-    kind, config = given["class_name"], dict(given["config"])
+    config = dict(given["config"])
     if name := config.get("name"):
         config["name"] = min([name, *(name.removeprefix(f"{x}_") for x in outputs)], key=len)
-    if kind == "MeanMetricWrapper":
-        if not hasattr(metrics, kind := str(config["fn"]).title().replace("_", "")):
-            return config["fn"]
-        return {"class_name": kind, "config": {"name": config["name"]}}
     return given | {"config": config}
 
 

@@ -246,6 +246,8 @@ def make(spec: Spec, family: str) -> object:
     config = {key: value for key, value in decode(config).items() if is_needed(kind, key, value)}
     if kind is InputLayer:  # Keras notes the size of the first batch that a model saw
         config["batch_shape"] = [None, *config["batch_shape"][1:]]
+    if kind is metrics.MeanMetricWrapper and isinstance(config["fn"], str):
+        config["fn"] = decode_function({"module": "keras.metrics", "config": config["fn"]})
     thing = kind.from_config(config) if hasattr(kind, "from_config") else kind(**config)
     if isinstance(thing, Layer) and not spec["config"].get("trainable", True):
         thing.trainable = False
@@ -264,7 +266,7 @@ def our_class(name: str, module: str) -> type | None:
 def is_needed(kind: type, key: str, value: Any) -> bool:
     """False for an argument that the class lacks, where that makes no difference."""
     if is_ours(kind) and (key in IDLE or (key in IDLE_AT and value is IDLE_AT[key])):
-        return False
+        return key in parameters(kind)
     is_default = key in KERAS_DEFAULTS and not np.ndim(value) and value in KERAS_DEFAULTS[key]
     return accepts(kind, key) or not (is_default or key in ("name", "trainable"))
 

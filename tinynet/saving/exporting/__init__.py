@@ -35,7 +35,7 @@ def export_onnx(model: Model, filepath: Where, input_signature: Any = None) -> N
         steps, outputs = sizes.record_for_all_sizes(model, inputs)
         writer = graph.Writer(rules.RULES, steps)
     except recording.Refusal as refusal:
-        raise ValueError(f"Cannot export {model.name!r}. {refusal}") from refusal.__cause__
+        raise ValueError(f"Cannot export {model.name!r}. {refusal}") from None
     input_names = model.input_names if model.graph else numbered("input", inputs)
     output_names = names_of(model.output) if model.graph else numbered("output", outputs)
     content = writer.model(model.name, input_names, output_names)
@@ -48,13 +48,12 @@ def export_onnx(model: Model, filepath: Where, input_signature: Any = None) -> N
 
 def inputs_of(model: Model, signature: Any) -> Any:
     """Symbols for what the model is called on."""
+    refuse_unbuilt(model)
     if signature is None:
-        refuse_unbuilt(model)
         return model.input if model.graph else with_types(model, symbols_for(model.build_shape))
     if model.graph:
-        signature = nests.pack(
-            in_order("input_signature", signature, model.input_names), model.input
-        )
+        given = in_order("input_signature", signature, model.input_names)
+        signature = nests.pack(given, model.input)
     elif isinstance(signature, list | tuple) and len(signature) == 1:
         (signature,) = signature
     if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in nests.flatten(signature)):
@@ -63,10 +62,7 @@ def inputs_of(model: Model, signature: Any) -> Any:
     def symbol(x: Any) -> Symbol:
         return Symbol((None, *x.shape[1:]), "float32" if x.dtype == "float64" else x.dtype)
 
-    inputs = nests.apply(symbol, signature)
-    if not model.built:
-        raise ValueError(f"{model.name!r} has no weights yet. Train it, or load some.")
-    return inputs
+    return nests.apply(symbol, signature)
 
 
 def with_types(model: Model, inputs: Any) -> Any:

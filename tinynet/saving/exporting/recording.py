@@ -192,9 +192,8 @@ class Recorder:
 
     def refuse(self, what: str, layer: str = "") -> NoReturn:
         layer = layer or innermost_layer()
-        self.refusal = self.refusal or Refusal(
-            f"Layer {layer!r} {what}." if layer else f"It {what}."
-        )
+        who = f"Layer {layer!r}" if layer else "It"
+        self.refusal = self.refusal or Refusal(f"{who} {what}.")
         raise self.refusal
 
 
@@ -231,7 +230,7 @@ def numbers_near(
 ) -> Iterator[int]:
     """Those that some code names, as in `self.config.limit`, or that its module's helpers do."""
     met.add(code)
-    found = [*code.co_consts, *given, *map(scope.get, code.co_names)]
+    found: list[Any] = [*code.co_consts, *given, *map(scope.get, code.co_names)]
     for depth in range(3):
         for x in found:
             if type(x) in (int, float) and 0 < x < 2**31:

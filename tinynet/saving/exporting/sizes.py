@@ -51,6 +51,8 @@ def record_for_all_sizes(model: Model, inputs: Any) -> tuple[list[Step], Any]:
 
 
 class Runs:
+    """Recordings of one model. `lengths` stand for the Nones in its inputs' shapes."""
+
     def __init__(self, model: Model, inputs: Any) -> None:
         self.model, self.inputs = model, inputs
         self.declared: list[tuple[Any, ...]] = [x.shape[1:] for x in nests.flatten(inputs)]
@@ -90,9 +92,7 @@ class Runs:
         one_longer = ([n + n * (i == j) for i in range(count)] for j in range(count * (count > 1)))
         longest = max(3 * n, {1: 2048, 2: 256}.get(count, 0))  # so that a wide pool gives several
         for lengths in ([longest] * count, [n + 5] * count, *one_longer):
-            with contextlib.suppress(
-                ValueError, IndexError
-            ):  # the model itself does not take those
+            with contextlib.suppress(ValueError, IndexError):  # the model does not take those
                 self.add(1, lengths)
 
 
@@ -161,12 +161,11 @@ def explained(numbers: Sequence[Any], axes: dict[Shape, tuple[Slot, int]]) -> Le
     for count in range(1, 5) if np.isfinite(given).all() else ():
         for chosen in itertools.combinations_with_replacement(axes, count):
             products = [math.prod(each) for each in zip(*chosen)]
-            (p, a), *_, (q, b) = sorted(dict(zip(products, map(int, given))).items())[:2] * 2
+            points = sorted(dict(zip(products, map(int, given))).items())
+            (p, a), (q, b) = points[0], points[:2][-1]  # the line through the two smallest
             factor = (b - a) // (q - p or 1)
             offset = a - factor * p
             found = [factor * n + offset for n in products]
-            if found == given.tolist() or (
-                is_float and (np.array(found, np.float32) == given).all()
-            ):
+            if (np.array(found, np.float32).tolist() if is_float else found) == given.tolist():
                 return Length(factor, [axes[each] for each in chosen], offset)
     raise ValueError
