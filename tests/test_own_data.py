@@ -203,7 +203,8 @@ def test_a_folder_for_each_class(tmp_path):
     assert datasets.load(tmp_path).train.images.shape == (12, 4, 4, 3)
     Image.new("L", (4, 4)).save(file := io.BytesIO(), "PNG")
     (tmp_path / "test/cat/cut.png").write_bytes(file.getvalue()[:40])
-    with pytest.raises(ValueError, match=r"cut\.png"):
+    (tmp_path / "test/dog/empty.png").touch()
+    with pytest.raises(ValueError, match=r"cut\.png.*empty\.png"):
         datasets.load(tmp_path)
 
 

@@ -58,7 +58,9 @@ def training_data(
     else:
         if not (form or format_1_form) and shows_handwriting(data):
             form = "digit"
-            say("The pictures show handwriting, so they get --form digit. The other way is plain.")
+            say(
+                "The pictures show handwriting. Taking --form digit; --form plain keeps them whole."
+            )
         shape = None if form in (None, "plain") else (SIDE, SIDE)
         if format_1_form:
             dataset = datasets.load(data, shape, form or "plain").as_stored()

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tinynet import layers, losses
+from tinynet import layers, losses, pictures
 from tinynet.cli import scalings, sources
 from tinynet.cli.built_in import BUILT_IN, built_in
 from tinynet.cli.classify import open_model
@@ -39,7 +39,7 @@ def start_from(options: Namespace) -> Start:
     fingerprint = zlib.crc32(b"".join(weight.tobytes() for weight in model.get_weights()))
     source, is_built_in = sources.source_of(options.data, earlier)
     if is_built_in:
-        dataset = built_in(source, earlier)
+        dataset = built_in(source, earlier if source in (earlier.data, "mnist") else None)
     else:
         dataset = sources.loaded(source, tuple(earlier.image_shape), earlier.form)
     train, test, held_out_from = sources.held_out(dataset, source)
@@ -53,10 +53,10 @@ def start_from(options: Namespace) -> Start:
             train = with_rehearsal(train, earlier)
     else:
         facts.class_names = sources.classes_of(dataset, source)
+        are_files = train.sources.dtype.kind == "U"  # which were prepared in the model's form
+        facts.form = options.form or (facts.form if are_files else pictures.form_of(train.images))
         model = with_new_output(model, len(facts.class_names))
-        print(
-            f"The data has other classes, so the model gets {len(facts.class_names)} new outputs."
-        )
+        print("The data has other classes, so the model gets a new last layer.")
     model.metadata = {k: v for k, v in model.metadata.items() if k not in vars(facts)}
     recipe = RECIPES[options.recipe] if options.recipe else FINE_TUNING
     recipe = replace(recipe, optimizer=GENTLE_CYCLE, validation_split=0)

@@ -9,6 +9,7 @@ from tinynet import pictures
 from tinynet.datasets.examples import Examples, as_names, refuse_oversized
 
 LONGEST_SIDE = 64  # larger pictures are scaled down to this
+MOST_NAMED = 10
 NOT_PICTURES = (".txt", ".md", ".csv", ".json", ".xml", ".db", ".ini")
 
 
@@ -29,12 +30,25 @@ def read(folders: list[Path], shape: tuple[int, ...] | None, form: str) -> list[
     for folder, files in zip(folders, listings):
         refuse_oversized(folder, len(files) * int(np.prod(chosen)))
         images = np.empty((len(files), *chosen), np.uint8)
-        for image, path in zip(images, files):
-            image[...] = pictures.prepare(path, chosen, form)
+        fill(images, list(files), form)
         sources = [path.relative_to(folder).as_posix() for path in files]
         parts.append((images, as_names(folder, np.array([*files.values()])), np.array(sources)))
     is_grey = not shape and all((x[..., 1:] == x[..., :1]).all() for x, _, _ in parts)
     return [Examples(x[..., 0].copy() if is_grey else x, y, names) for x, y, names in parts]
+
+
+def fill(images: np.ndarray, files: list[Path], form: str) -> None:
+    """One error names several bad pictures, so that they need not be found one run at a time."""
+    faults = []
+    for image, path in zip(images, files):
+        try:
+            image[...] = pictures.prepare(path, image.shape, form)
+        except ValueError as error:
+            faults.append(f"{str(error).rstrip('.')}.")
+            if len(faults) == MOST_NAMED:
+                break
+    if faults:
+        raise ValueError(" ".join([*faults, "Move such pictures out of the folder."]))
 
 
 def picture_files(folder: Path) -> list[Path]:
