@@ -102,7 +102,7 @@ def test_a_blank_page_has_no_digit(rng, tmp_path):
 def test_the_form_is_told_from_the_training_images(mnist, rng):
     digits = mnist[1][0]
     assert pictures.form_of(digits) == "digit"
-    assert pictures.form_of(digits[:, 2:, 2:]) == "plain"
+    assert pictures.form_of(digits[:, 2:]) == "plain"
     assert pictures.form_of(255 - digits) == pictures.form_of(np.roll(digits, 4, 1)) == "plain"
 
 

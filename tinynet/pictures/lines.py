@@ -1,10 +1,11 @@
 """Finding thin, straight lines in ink, and rubbing one out from under the writing.
 
-All of it looks across the page. For lines that run down it, pass the ink transposed.
+Rows and columns are those of a line that runs across the page. One that runs down it is handled in
+the transposed picture.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,18 +21,27 @@ class Line:
     rows: np.ndarray  # of its middle, in each of them
     width: float
     level: float  # how dark it is
+    is_across: bool = True
 
     def __len__(self) -> int:
         return len(self.columns)
 
+    def turned(self, image: np.ndarray) -> np.ndarray:
+        return image if self.is_across else image.T
+
     def on(self, image: np.ndarray) -> np.ndarray:
-        return image[self.rows, self.columns]
+        return self.turned(image)[self.rows, self.columns]
 
     def is_like(self, width: float, level: float) -> bool:
-        return 0.55 < self.width / width < 1.8 and 0.6 < self.level / level < 1.5
+        return 0.55 < (self.width + 1) / (width + 1) < 1.7 and 0.6 < self.level / level < 1.5
 
 
 def lines_in(ink: np.ndarray, is_ink: np.ndarray, shortest: int) -> list[Line]:
+    down = [replace(line, is_across=False) for line in lines_across(ink.T, is_ink.T, shortest)]
+    return lines_across(ink, is_ink, shortest) + down
+
+
+def lines_across(ink: np.ndarray, is_ink: np.ndarray, shortest: int) -> list[Line]:
     from scipy import ndimage
 
     step = max(1, shortest // SAMPLES)

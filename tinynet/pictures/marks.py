@@ -111,23 +111,21 @@ def marks_in(ink: np.ndarray) -> list[Mark]:
 def without_scraps(marks: list[Mark], sheet: np.ndarray) -> list[Mark]:
     """Without what is left of a box, or of the sheet's edge, along the border."""
     room, near = room_in(sheet), 2 + max(sheet.shape) / 70
-    peak = max((mark.peak for mark in marks), default=0)
-
-    def is_scrap(mark: Mark) -> bool:
+    peak, small = max((mark.peak for mark in marks), default=0), max(sheet.shape) / 8
+    writing, perhaps = [], []
+    for mark in marks:
         rows, columns = np.nonzero(mark.ink)
         inward = room[rows + mark.top, columns + mark.left]
         is_along = inward.max() < near + min(0.25 * mark.size, 0.15 * min(sheet.shape))
-        is_a_stain = mark.size < max(sheet.shape) / 8 and mark.pen > mark.size / 5
-        return inward.min() <= 2 * near and (is_along or is_a_stain or mark.peak < 0.45 * peak)
-
-    writing = [mark for mark in marks if not is_scrap(mark)]
+        is_a_stain = mark.peak < 0.45 * peak or mark.size < min(small, 5 * mark.pen)
+        if inward.min() > 2 * near or not (is_along or is_a_stain):
+            writing.append(mark)
+        elif mark.size > small and (inward.max() > 2 * near or mark.size < 15 * mark.pen):
+            perhaps.append(mark)
     # A picture that is cropped close has strokes along its border too.
     tallest = max((mark.height for mark in writing), default=0)
     is_roomy = 0.25 * max((mark.size for mark in marks), default=0) < tallest < 0.9 * len(sheet)
-    if is_roomy:
-        return writing
-    is_large = max(sheet.shape) / 8
-    return [m for m in marks if m in writing or (is_large < m.size < 15 * m.pen or tallest)]
+    return writing if is_roomy else writing + perhaps
 
 
 def mended(marks: list[Mark]) -> list[Mark]:
