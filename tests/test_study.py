@@ -74,6 +74,23 @@ def test_explain_describes_the_step_that_fit_takes(batch, backend):
         assert f"def {event.name}(" in "".join(linecache.getlines(path)[int(line) - 1 :][:2])
 
 
+def test_explain_groups_a_deep_model_by_layer(rng):
+    class Twice(layers.Dense):
+        def call(self, x):
+            return super().call(super().call(x))
+
+    blocks = [tn.Sequential([Twice(4, "tanh", name="twice")], name=f"b{i}") for i in range(13)]
+    model, (x, y) = tn.Sequential(blocks), rng.normal(size=(2, 8, 4)).astype("float32")
+    model.compile("sgd", "mse")
+    slope = tn.gradients(((model(x) - y) ** 2).mean(), [blocks[3].weights[0]])[0].numpy()
+    with tn.use_backend("numpy"):
+        explained = tn.explain(model, x, y)
+    forward, backward = (line for line in str(explained).splitlines() if "b3/twice" in line)
+    assert "(8,4) -> (8,4)" in forward and " 640 " in forward  # 2 * (2 * 8 * 4 * 4 + 32 + 32)
+    assert f"kernel {np.linalg.norm(slope):.2g}" in backward
+    assert explained.text(by="op").count("b3/twice") == 12
+
+
 def test_explain_finds_a_users_op(batch):
     assert f"test_study.py:{faulty_cube.function.__code__.co_firstlineno}" in str(
         tn.explain(classifier(faulty_cube), *batch)
@@ -301,7 +318,10 @@ def test_an_anomaly_among_compiled_ops_is_traced_to_one(outer):
 
 @pytest.mark.parametrize(
     ("scale", "rate", "cause"),
-    [(np.nan, 0.01, "matrix_product was given NaN"), (1e4, 1e38, "optimizer's update produced")],
+    [
+        (np.nan, 0.01, "matrix_product was given NaN"),
+        (1e4, 1e38, "update produced.* 'hidden/kernel'"),
+    ],
 )
 def test_anomalies_in_fit(scale, rate, cause, batch, backend):
     model = classifier(optimizer=tn.optimizers.SGD(rate))
@@ -321,6 +341,59 @@ def test_infinities_that_are_meant_pass(backend):
         masked = ops.softmax(ops.where(x > 0, x, -np.inf) * 2, axis=1)
         (ops.max_pool(x, 2, padding="same").sum() + masked.sum()).backward()
     assert_agree(x.grad.numpy().ravel(), [0, 1, 1])
+
+
+class Root(layers.Layer):
+    def call(self, x):
+        return ops.sqrt(x)
+
+
+@pytest.mark.parametrize(("scale", "what"), [(-1, "^sqrt produced NaN"), (0, "gradient of sqrt")])
+def test_an_anomaly_names_its_layer(scale, what, backend):
+    inner = tn.Sequential(
+        [layers.Dense(2, kernel_initializer="ones"), Root(name="root")], name="block"
+    )
+    model = tn.Sequential([inner, layers.Dense(1)])
+    model.compile("sgd", "mse")
+    with (
+        pytest.raises(FloatingPointError, match=f"{what}.* layer 'block/root'"),
+        tn.detect_anomaly(),
+    ):
+        model.fit(np.full((4, 3), scale, "float32"), np.ones(4), verbose=0)
+
+
+ABOVE = np.triu(np.ones((3, 3), bool), 1)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda: np.where(ABOVE, -np.inf, 0),
+        lambda: tn.Variable(np.where(ABOVE, -np.inf, 0), trainable=False)[None, :3, :3],
+        lambda: ops.triu(ops.full((3, 3), -np.inf), 1),
+        lambda: ops.triu(ops.ones((3, 3)) * -np.inf, 1),
+        lambda: ops.where(ABOVE, -np.inf, 0.0),
+    ],
+)
+def test_an_additive_mask_passes_and_excuses_nothing_else(mask, backend):
+    scores = tn.Tensor(np.zeros((3, 3)), requires_grad=True)
+    with tn.detect_anomaly():
+        weights = ops.softmax((scores + mask()) / 2).reshape(3, 3)
+        (weights[1, 0] + ops.log_softmax(scores + mask())[..., 0].sum()).backward()
+        with pytest.raises(FloatingPointError, match="exp produced infinity"):
+            ops.exp(scores + mask() + 1e3)
+        with pytest.raises(FloatingPointError, match="produced NaN"):
+            ops.softmax((scores + mask())[..., 1:])  # the first row has nothing left
+    assert_agree(weights.numpy()[1], [0.5, 0.5, 0])
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
+def test_an_infinity_in_the_data_is_no_mask(value, batch):
+    model, x = classifier(), batch[0]
+    x[0, 0] = value
+    pattern = "matrix_product was given infinity.* layer 'hidden'"
+    with pytest.raises(FloatingPointError, match=pattern), tn.detect_anomaly():
+        model(x)
 
 
 # ---- draw_graph

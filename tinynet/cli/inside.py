@@ -29,6 +29,7 @@ EXPLAINED = "a recipe, a .keras or .h5 file, the folder of a run, or FILE.py:FUN
 def add_explain_options(parser: ArgumentParser) -> None:
     parser.add_argument("what", metavar="WHAT", help=f"{EXPLAINED}. Recipes: {', '.join(RECIPES)}")
     parser.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's or model's")
+    parser.add_argument("--by", choices=["op", "layer"], help="default: by layer for a deep model")
 
 
 def explain(options: Namespace) -> int:
@@ -37,16 +38,17 @@ def explain(options: Namespace) -> int:
     file, _, name = what.rpartition(":")
     utils.set_random_seed(0)
     if what in RECIPES:
-        print(study.explain(*recipe_and_batch(RECIPES[what], options.data)))
+        found = study.explain(*recipe_and_batch(RECIPES[what], options.data))
     elif file.endswith(".py") and not options.data:
-        print(study.explain(function_in(Path(file), name)))
+        found = study.explain(function_in(Path(file), name))
     elif file.endswith(".py"):
         raise ValueError("--data is for a recipe or a model. A function finds its own.")
     elif path.exists() and path.suffix != ".py":
         model = saving.load_model(path / MODEL if path.is_dir() else path)
-        print(study.explain(model, *batch_for(model, options.data)))
+        found = study.explain(model, *batch_for(model, options.data))
     else:
         raise ValueError(f"{what} is not {EXPLAINED}. The recipes are {', '.join(RECIPES)}.")
+    print(found.text(options.by))
     return 0
 
 

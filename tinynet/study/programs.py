@@ -34,7 +34,8 @@ class Compiled:
     launches: list[list[str]]  # a heading, then a loop's formula
     split_at: tuple[str, int] | None  # the user's line that needed it before the function ended
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
+        """All but the launches."""
         ops, launches = len(self.ops), len(self.launches)
         lines = [f"{ops} op{'s' * (ops != 1)} in {launches} launch{'es' * (launches != 1)}"]
         if self.split_at:
@@ -43,6 +44,10 @@ class Compiled:
             lines.append(f"      {linecache.getline(file, line).strip()}".rstrip())
         for text, n in Counter(self.fused).items():
             lines.append(f"  fused {text}" + f", {n} times" * (n > 1))
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        lines = [self.summary()]
         for i, (heading, *formula) in enumerate(self.launches, 1):
             lines += [f"{i:5}  {heading}", *(" " * 11 + line for line in formula)]
         return "\n".join(lines)

@@ -6,7 +6,6 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,10 @@ from tinynet.compiler.function import TARGETS, jit
 from tinynet.models import Model, checks
 from tinynet.models.batches import Batches
 from tinynet.models.training import Loop, stepping
-from tinynet.study.anomalies import is_inside
-from tinynet.study.programs import Compiled, compiled_by
-from tinynet.study.tables import aligned, shape_text
+from tinynet.study.explanation import Event, Explanation
+from tinynet.study.programs import compiled_by
+from tinynet.study.stack import calls_of, running_layer
+from tinynet.study.tables import shape_text
 from tinynet.transforms import gradients
 
 # These move values and compute none.
@@ -29,55 +29,8 @@ MOVES = "identity cast reshape transpose swapaxes get_item broadcast_to join pad
 TOY = "A model this small is compiled only for over 2,000 examples: for fewer, it would not pay."
 
 
-@dataclass
-class Event:
-    phase: str  # "forward", "backward" or "update"
-    name: str
-    layer: str
-    shapes: str
-    seconds: float
-    arithmetic: int  # floating-point operations, as the readable op does them
-    is_kernel: bool
-    source: str
-    gradients: list[tuple[str, float]] = field(default_factory=list)  # weights' names; L2 norms
-
-
-@dataclass
-class Explanation:
-    """Print it for the table and the programs."""
-
-    title: str
-    events: list[Event]
-    programs: list[Compiled] = field(default_factory=list)
-    note: str = ""  # on what is compiled, and when
-
-    def __repr__(self) -> str:
-        rows = [("", "layer", "shapes", "ms", "FLOP", "ran", "source", "")]
-        for phase, group in itertools.groupby(self.events, lambda event: event.phase):
-            events = list(group)
-            total = sum(e.seconds for e in events), sum(e.arithmetic for e in events)
-            last = "gradient norms" * (phase == "backward")
-            rows += [("",) * 8, (phase.upper(), "", "", *cost(*total), "", "", last)]
-            for e in events:
-                ran = "kernel" if e.is_kernel else "readable", e.source
-                norms = ", ".join(f"{name} {norm:.2g}".strip() for name, norm in e.gradients)
-                row = f"  {e.name}", e.layer, e.shapes, *cost(e.seconds, e.arithmetic), *ran, norms
-                rows.append(row)
-        parts = [self.title, "\n".join(aligned(rows, "<<<>><<<")), self.note]
-        for i, program in enumerate(self.programs, 1):
-            parts.append(f"PROGRAM {i} of {len(self.programs)}: {program}")
-        return "\n\n".join(parts)
-
-
-def cost(seconds: float, arithmetic: int) -> tuple[str, str]:
-    power = min((len(str(arithmetic)) - 1) // 3, 3)
-    amount = f"{arithmetic / 1000**power:.1f}{' kMG'[power]}" if power else str(arithmetic or "-")
-    return f"{1000 * seconds:.3f}" if seconds else "-", amount
-
-
 def explain(model: Callable[..., Any], *args: Any, **named: Any) -> Explanation:
     """`explain(model, x, y)` takes a training step on that batch, with a copy of a compiled model.
-
     `explain(f, *args)` calls any other function twice: op by op, and then under `tn.jit`.
     """
     if not callable(model):
@@ -95,7 +48,7 @@ def explain_step(model: Model, x: Any, y: Any) -> Explanation:
     runs, rows = [], len(nests.flatten(data.x)[0])
     for is_described in (False, False, False, True):
         twin = copy.deepcopy(model)
-        with setting(watcher=(tracer := Tracer(twin, is_described))):
+        with setting(watcher=(tracer := Tracer(is_described))):
             twin.fit(x, y, batch_size=rows, shuffle=False, verbose=0)
         runs.append(tracer.finished())
     for *timed, described in zip(*runs):
@@ -116,7 +69,7 @@ def explain_step(model: Model, x: Any, y: Any) -> Explanation:
 
 
 def explain_call(f: Callable[..., Any], /, *args: Any, **named: Any) -> Explanation:
-    with setting(watcher=(tracer := Tracer(f if isinstance(f, Model) else None, True, False))):
+    with setting(watcher=(tracer := Tracer(True, False))):
         f(*args, **named)
     for event in tracer.finished():
         event.seconds = 0  # a first call loads kernels
@@ -135,22 +88,25 @@ def without_compiler() -> str:
 class Tracer:
     """A watcher. An op is reported as it ends, so its time is that since the previous report."""
 
-    def __init__(self, model: Model | None, is_described: bool, is_in_fit: bool = True) -> None:
-        self.model, self.is_described, self.is_in_fit = model, is_described, is_in_fit
+    def __init__(self, is_described: bool, is_in_fit: bool = True) -> None:
+        self.is_described, self.is_in_fit = is_described, is_in_fit
         self.events: list[Event] = []
         self.unrecorded: list[Event] = []  # the parts of a gradient rule, if one is running
+        self.sums: dict[tuple[Tensor, str], np.ndarray] = {}  # of a weight's shares in a layer
         self.phase = "forward"
         self.last: float | None = None
 
     def forward(self, op: Op, inputs: Inputs, y: Tensor, kernel: Any) -> None:
         def describe(event: Event) -> None:
             given = [x for x in inputs if x is not None]
-            event.layer, event.shapes = self.layer_of(given), arrow(given, [y])
+            event.path = vars(y)["layer"] = running_layer()
+            event.shapes = arrow(given, [y])
             is_composite = y.node and not op.is_primitive
             event.arithmetic = readable_cost(y)[0] if is_composite else arithmetic_of(op, inputs, y)
 
-        is_part = is_inside(backpropagate)
+        is_part = bool(calls_of(backpropagate))
         if not is_part and self.phase != "forward":
+            self.sums.clear()
             self.phase = "forward" if y.requires_grad else "update"
         self.note(op.function, kernel, describe, is_recorded=not is_part)
 
@@ -158,15 +114,19 @@ class Tracer:
         node = y.node
         assert node
         parts, self.unrecorded, self.phase = self.unrecorded, [], "backward"
+        tracked = list(itertools.compress(node.inputs, node.needs()))
 
         def describe(event: Event) -> None:
-            tracked = [x for x in node.inputs if x is not None and x.requires_grad]
-            event.layer, event.shapes = self.layer_of(tracked), arrow([g], shares)
+            event.path, event.shapes = vars(y).get("layer", ""), arrow([g], shares)
             readable = sum(part.arithmetic for part in parts)
             event.arithmetic = readable_cost(y)[1] if node.kernel else readable
             for x, share in zip(tracked, shares):
-                norm = float(np.linalg.norm(np.asarray(share, float).ravel()))
-                event.gradients.append((getattr(x, "name", None) or "", norm))
+                name = getattr(x, "name" if event.path else "path", None) or ""
+                values = np.asarray(share, float).ravel()
+                event.gradients.append((name, float(np.linalg.norm(values))))
+                if name:
+                    self.sums[x, event.path] = total = self.sums.get((x, event.path), 0) + values
+                    event.totals[id(x)] = name, float(np.linalg.norm(total))
 
         self.note(node.op.function, node.kernel, describe, sum(part.seconds for part in parts))
 
@@ -207,11 +167,6 @@ class Tracer:
         if is_recorded:
             self.finished()
         self.last = time.perf_counter()
-
-    def layer_of(self, inputs: list[Tensor]) -> str:
-        layers = self.model.walk() if self.model else ()
-        owners = (layer for layer in layers if set(layer.own_weights) & set(inputs))
-        return next((layer.name for layer in owners), "")
 
 
 def arrow(*sides: Sequence[Tensor]) -> str:
