@@ -132,6 +132,13 @@ def test_float32_is_no_fault_and_hides_none(coarse, rng):
     assert tn.gradcheck(coarse(2.02), x).culprit == "mine"
 
 
+def test_a_kink_in_float32_is_no_fault(rng):
+    relu = op_of(lambda x: np.maximum(x, 0).astype("float32"), lambda g, x, y: g * (x > 0))
+    x = np.r_[rng.normal(size=200), 0, 1e-4, -1e-4]
+    for f in (relu, lambda x: (relu(x) ** 2).mean()):
+        assert (result := tn.gradcheck(f, x)), result
+
+
 @pytest.mark.parametrize("size", [1e6, 1e9, 1e12, 1e18])
 def test_nothing_large_hides_a_fault(size):
     for f in (

@@ -127,9 +127,11 @@ def guarded(*xs: Tensor, check: Callable[[], None]) -> Primitive:
 
     def rule_for(position: int) -> Rule:
         def rule(g: Tensor, y: Tensor) -> Tensor:
+            if not position:
+                return g
             check()
             return filled_like(xs[position], 0)
 
         return rule
 
-    return xs[0].data.view(), lambda g, y: g, *map(rule_for, range(1, len(xs)))
+    return xs[0].data.view(), *map(rule_for, range(len(xs)))

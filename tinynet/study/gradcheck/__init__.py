@@ -79,7 +79,9 @@ def as_arrays(argument: Any) -> Any:
         parts = list(map(as_arrays, argument))
         shapes = {getattr(part, "shape", None) for part in parts}
         return parts if len(shapes) > 1 or None in shapes else np.array(parts)
-    return np.asarray(argument)
+    if (array := np.asarray(argument)).dtype.kind not in "biuf":
+        raise TypeError(f"gradcheck takes arrays of real numbers, not {argument!r:.40}.")
+    return array
 
 
 def bound(

@@ -82,7 +82,7 @@ def misconduct(run: Run, leaves: list[Tensor]) -> Finding | None:
     for y in tensors_behind(output)[::-1]:
         if not (node := y.node) or node.op.is_builtin:
             continue
-        for i in np.flatnonzero(node.needs()):
+        for i in map(int, np.flatnonzero(node.needs())):
             g = Tensor(passes.random_seed(y.size, rng).reshape(y.shape).astype(y.dtype))
             g = wrap(g.read())  # as the engine's is, on which `g *= 2` makes a new tensor
             shared = {"g": g, "y": y} | {f"input {k}": x for k, x in enumerate(node.inputs)}

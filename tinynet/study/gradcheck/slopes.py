@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 Nudge = Callable[[float], np.ndarray]  # step -> (f(x + step) - f(x)) / step, for each result
+LADDER = 4.0 ** np.arange(-32, 33)
 
 
 class Verdict(NamedTuple):
@@ -45,28 +46,29 @@ class Judge(NamedTuple):
             near_left, near_right = nudge(-step / 2), nudge(step / 2)
             narrow = (near_left + near_right) / 2
             numeric = self.seed @ (slopes := narrow + (narrow - wide) / 3)
-            bend = abs(self.seed @ (slopes - narrow))
+            bend = abs(self.seed @ (narrow - wide))
             found = Verdict(self.error(analytic, numeric), slopes, step, noise + bend)
             if self.matches(analytic, numeric, found.doubt):
                 return found
 
             # At a kink, such as ReLU's at 0, any slope from the left one to the right one is right.
-            sides, slack = (2 * near_left - left, 2 * near_right - right), 0.0
-            if step <= first:
-                if any(self.matches(analytic, self.seed @ side, noise) for side in sides):
-                    return found._replace(error=0, is_kink=is_kink or math.isnan(jump))
-                if (spread := np.abs(self.seed) @ np.abs(sides[1] - sides[0])) > 20 * found.doubt:
-                    slack = spread / 2
-            miss = abs(analytic - numeric)
+            sides = 2 * near_left - left, 2 * near_right - right
+            for side in (self.seed @ side for side in sides):
+                if self.matches(analytic, side, noise):
+                    is_kink = is_kink or math.isnan(jump)
+                    return found._replace(error=self.error(analytic, side), is_kink=is_kink)
+            slack = np.abs(self.seed) @ np.abs(sides[1] - sides[0]) / 2
+            found = found._replace(is_kink=is_kink and slack > 10 * found.doubt)
             error = self.error(analytic, numeric, found.doubt + slack)
-            found = found._replace(is_kink=is_kink and slack > 0)
-            if error <= self.tolerance and (found.is_kink or self.resolves(numeric, found.doubt)):
+            is_known = found.is_kink or self.resolves(numeric, found.doubt + slack)
+            if error <= self.tolerance and is_known:
                 return found._replace(error=error)
-            drift = abs(numeric - previous)  # one step alone may be fooled by a fast wave
-            if error > self.tolerance and drift <= 0.01 * abs(numeric) + 10 * noise + 1e-9 * miss:
-                return found._replace(error=self.error(analytic, numeric, slack))
+            # One step alone may be fooled by a fast wave, so two must give the same slope.
+            drift, miss = abs(numeric - previous), abs(analytic - numeric)
+            if error > self.tolerance and drift <= 0.01 * abs(numeric) + 4 * noise + 1e-9 * miss:
+                return found._replace(error=self.error(analytic, numeric, slack * found.is_kink))
 
-            if not (others := longer if noise > bend and not slack else shorter):
+            if not (others := longer if noise > bend and not found.is_kink else shorter):
                 return found._replace(error=math.nan)
             step, previous = others.pop(0), numeric
 
@@ -95,6 +97,5 @@ def steps_for(value: float, size: float, is_coarse: bool) -> tuple[float, list[f
     size = max(abs(value), 0.1 * size) or 0.1
     first = (1e-3 if is_coarse else 1e-5) * min(size, math.sqrt(size))
     shortest = max(1e-12 * min(abs(value) or size, 1), 1e-15 * abs(value))
-    steps = [first * 10.0**k for k in range(-20, 21)]
-    longest = 0.5 * max(size, 1)
-    return first, [*(h for h in steps if shortest <= h < longest / 2), longest]
+    steps, longest = first * LADDER, 0.5 * max(size, 1)
+    return first, [*steps[(shortest <= steps) & (steps < longest / 2)].tolist(), longest]
