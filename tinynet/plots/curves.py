@@ -8,24 +8,32 @@ from typing import cast
 
 from tinynet.callbacks import Callback, History, Logs
 from tinynet.files import prepare
-from tinynet.plots.canvas import BLUE, ORANGE, Figure, literal, new_figure, save
+from tinynet.plots.canvas import BLUE, ORANGE, Figure, literal, new_figure, notebook, save
 
 Curves = Mapping[str, Sequence[float]]
 
 
 def history(record: History | Curves) -> Figure:
     """A panel for the loss and for each metric, on the training and the validation data."""
+    names_in(record)
     figure = new_figure(1, 1)
     draw_history(figure, record)
     return figure
 
 
-def draw_history(figure: Figure, record: History | Curves, last_epoch: int | None = None) -> None:
-    from matplotlib.ticker import MaxNLocator
-
+def names_in(record: History | Curves) -> list[str]:
+    """Those of the training scores."""
     curves = cast(Curves, getattr(record, "history", record))
     if not (names := [name for name in curves if not name.startswith("val_")]):
         raise ValueError("The history is empty: no epoch has finished.")
+    return names
+
+
+def draw_history(figure: Figure, record: History | Curves, last_epoch: int | None = None) -> None:
+    """Replace what `figure` shows with the curves."""
+    from matplotlib.ticker import MaxNLocator
+
+    curves, names = cast(Curves, getattr(record, "history", record)), names_in(record)
     epochs = [epoch + 1 for epoch in getattr(record, "epoch", range(len(curves[names[0]])))]
     figure.clear()
     figure.set_size_inches(4.5 * len(names), 3.4)
@@ -48,12 +56,11 @@ class LiveHistory(Callback):
         self.path = None if path is None else Path(path)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self.record, self.figure = History(), new_figure(9, 3.4)
-        shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+        self.record, self.figure = History(), new_figure(9, 3.4, shows_itself=False)
         if self.path:
             prepare(self.path)
             self.show: Callable[[], object] = partial(save, self.figure, self.path)
-        elif hasattr(shell, "kernel"):
+        elif notebook():
             from IPython.display import display
 
             output = display("Training...", display_id=True)
@@ -67,6 +74,7 @@ class LiveHistory(Callback):
         self.show()
 
     def open_window(self) -> None:
+        """Or say that there is no display."""
         from matplotlib import pyplot
 
         self.figure = pyplot.figure(layout="constrained")

@@ -14,6 +14,7 @@ from tinynet.layers.layer import Layer
 from tinynet.models.model import Model
 from tinynet.optimizers import SGD
 from tinynet.plots.canvas import Figure, literal, new_figure, show_image
+from tinynet.plots.probes import find_layer, layer_outputs
 
 
 def mosaic(tiles: np.ndarray, columns: int) -> np.ndarray:
@@ -26,20 +27,13 @@ def mosaic(tiles: np.ndarray, columns: int) -> np.ndarray:
     return grid.reshape(rows * (height + 1), columns * (width + 1), *channels)[:-1, :-1]
 
 
-def find_layer(model: Layer, layer: Layer | str) -> Layer:
-    layers = list(model.walk())
-    if found := [each for each in layers if each is layer or each.name == layer]:
-        return found[0]
-    raise ValueError(f"No layer is {layer!r}. Choose from {', '.join(x.name for x in layers)}.")
-
-
 def filters(model: Layer, layer: Layer | str | None = None, count: int = 64) -> Figure:
     """The kernel of a layer, by default the first: a Conv2D, or a Dense on square images.
 
     A filter with several input channels is a row of tiles, unless they are red, green and blue.
     """
     first = next((each for each in model.walk() if hasattr(each, "kernel")), model)
-    layer = find_layer(model, layer or first)
+    layer = find_layer(model.walk(), layer or first)
     kernel = np.asarray(getattr(layer, "kernel", ()))
     if kernel.ndim == 2 and (side := math.isqrt(len(kernel))) ** 2 == len(kernel):
         kernel = kernel.reshape(side, side, 1, -1)
@@ -64,39 +58,13 @@ def filters(model: Layer, layer: Layer | str | None = None, count: int = 64) -> 
     return figure
 
 
-def outputs_of_layers(model: Layer, x: np.ndarray) -> dict[str, np.ndarray]:
-    """What each innermost layer returns, in the order in which they run."""
-    outputs = {}
-
-    def noting(kind: type[Layer]) -> type:
-        def __call__(self: Layer, *args: object, **named: object) -> object:
-            result = kind.__call__(self, *args, **named)
-            if isinstance(result, Tensor):
-                outputs[self.name] = result.numpy()
-            return result
-
-        return type(kind.__name__, (kind,), {"__call__": __call__})
-
-    model = copy.deepcopy(model)
-    with setting(recording=False, kernels=False):
-        model(x)  # builds what is not yet built
-        for layer in model.walk():
-            if not layer.sublayers():
-                layer.__class__ = noting(type(layer))
-        model(x)
-    return outputs
-
-
 def feature_maps(
     model: Layer, image: ArrayLike, layer: Layer | str | None = None, count: int = 16
 ) -> Figure:
     """The channels that each layer, or just `layer`, makes of one image, scaled as for training."""
     x = np.asarray(image, np.float32)
-    outputs, maps, previous = outputs_of_layers(model, x[None]), {}, None
-    for name in [find_layer(model, layer).name] if layer else outputs:
-        output = outputs.get(name, x[:0])
-        if output.ndim == 4 and not np.array_equal(output, previous):  # type: ignore[arg-type]
-            maps[name] = previous = output  # dropout, at rest, would repeat a row
+    outputs = layer_outputs(model, x[None], [layer] if layer else None)
+    maps = {name: output for name, output in outputs.items() if output.ndim == 4}
     if not maps:
         raise ValueError("Feature maps need a layer whose output is (height, width, channels).")
     columns = min(count, 8 if layer else 16)
@@ -140,11 +108,11 @@ def gradient_by_layer(model: Model, x: object, y: object) -> dict[str, float]:
 def gradient_sizes(models: Model | Mapping[str, Model], x: object, y: object) -> Figure:
     """Each layer's gradient on one batch, for a compiled model or a dict of them by title."""
     titled = models if isinstance(models, Mapping) else {models.name: models}
+    found = [gradient_by_layer(model, x, y) for model in titled.values()]
     figure = new_figure(6.5, 3.8)
     axes = figure.add_subplot(yscale="log", ylabel="gradient (root mean square)")
     lines, depth = [], 0
-    for model in titled.values():
-        sizes = gradient_by_layer(model, x, y)
+    for sizes in found:
         lines += axes.plot(range(1, len(sizes) + 1), list(sizes.values()), marker="o")
         depth = max(depth, len(sizes))
     if len(titled) == 1:

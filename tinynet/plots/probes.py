@@ -1,6 +1,7 @@
 """The numbers behind the plots: what layers give, and which inputs move a class's score."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,18 +12,36 @@ from numpy.typing import ArrayLike
 from tinynet import cuts, nests, ops
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.backend import setting
-from tinynet.layers.layer import Layer
+from tinynet.layers.layer import Layer, is_nest
 from tinynet.transforms import gradients
 from tinynet.trials import leaving_no_trace
+from tinynet.utils import Scaled
 
 Function = Callable[..., Any]  # a model, or a function of a batch
 BATCH = 32
 
 
-def call(model: Function, x: object, recording: bool = False) -> Any:
-    """The model at rest, op by op. It leaves variables and random draws as they were."""
+def call(model: Function, x: object, recording: bool = False, training: bool = False) -> Any:
+    """The model, op by op. It leaves variables and random draws as they were."""
     with leaving_no_trace(), setting(recording=recording, kernels=False):
-        return model(x, training=False) if isinstance(model, Layer) else model(x)
+        if isinstance(model, Layer):
+            return model(x, training=training)
+        return model(nests.apply(as_tensor, x) if is_nest(x) else as_tensor(x))
+
+
+def spread_over(model: object, x: Any, count: int) -> tuple[Any, np.ndarray, int]:
+    """At most `count` evenly spaced rows, since data is often sorted; their indices; and how many
+    rows there are. `x` is an array, or one for each of a model's inputs."""
+
+    def as_array(part: Any) -> np.ndarray | Scaled:
+        return part if isinstance(part, Scaled) else np.asarray(part)
+
+    is_several = isinstance(x, dict) or (is_nest(x) and getattr(model, "takes_several", True))
+    arrays = nests.apply(as_array, x) if is_several else as_array(x)
+    if not (total := len(first) if (first := nests.flatten(arrays)[0]).ndim else 0):
+        raise ValueError("The batch has no rows.")
+    rows = np.arange(min(count, total)) * total // min(count, total)
+    return nests.apply(lambda part: np.asarray(part[rows]), arrays), rows, total
 
 
 def layers_of(model: Function, x: object) -> list[Layer]:
@@ -63,11 +82,30 @@ def outputs_of(layers: Iterable[Layer]) -> Iterator[list[tuple[Layer, Tensor]]]:
             del vars(layer)["run"]
 
 
+def layer_outputs(
+    model: Function, x: object, layers: Sequence[Layer | str] | None = None, training: bool = False
+) -> dict[str, np.ndarray]:
+    """What `layers` give for a batch, by name, in the order in which they run. By default they are
+    the innermost ones, but for those that only pass their input on, as dropout does at rest."""
+    every, found = layers_of(model, x), dict[str, np.ndarray]()
+    innermost = [each for each in every if not each.sublayers()]
+    watched = [find_layer(every, layer) for layer in layers] if layers else innermost
+    with outputs_of(watched) as outputs:
+        call(model, x, training=training)
+    for (layer, y), (_, previous) in zip(outputs, [(None, None), *outputs]):
+        if layers or y is not previous:
+            names = (layer.name + f" ({n})" * (n > 1) for n in itertools.count(1))
+            found[next(name for name in names if name not in found)] = y.numpy()
+    if idle := [layer.name for layer in watched if layers and layer not in dict(outputs)]:
+        raise ValueError(f"The model does not call the layer {idle[0]!r}.")
+    return found
+
+
 def class_scores(output: object) -> tuple[Tensor, np.ndarray]:
     """Each class's score before any softmax or sigmoid, and its probability."""
     if not isinstance(output, Tensor) or output.ndim not in (1, 2):
-        got = getattr(output, "shape", type(output).__name__)
-        raise ValueError(f"A classifier gives one tensor of (examples, classes), not {got}.")
+        got = output.shape if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise ValueError(f"The model must give one Tensor of (examples, classes), not {got}.")
     values = output.numpy().astype(float)
     if np.isnan(values).any():
         raise ValueError("The model's outputs are NaN.")
@@ -97,7 +135,7 @@ def chosen_classes(classes: ArrayLike | None, probabilities: np.ndarray) -> np.n
 
 def probabilities_of(model: Function, images: np.ndarray) -> np.ndarray:
     """(examples, classes), whether the model ends in a softmax, a sigmoid or logits."""
-    with setting(kernels=False):
+    with setting(kernels=False, trace=None):
         return class_scores(call(model, Tensor(images)))[1]
 
 
@@ -119,7 +157,7 @@ class Pass:
         if x not in set(cuts.behind([self.scores])):
             raise ValueError(
                 "No gradient leads back from the model's scores. Its inputs must be floats, not "
-                "ids, and it must compute with tensors: pass the model, not its predict."
+                "ids, and it must compute with tensors."
             )
         with setting(kernels=False, trace=None):
             return gradients(self.scores, [x], seed.astype(self.scores.dtype))[0].numpy()
@@ -131,7 +169,7 @@ class Pass:
         return self.gradient(self.x, self.is_chosen - rivals / rivals.sum(1, keepdims=True))
 
 
-def in_batches(f: Function, images: ArrayLike, classes: ArrayLike | None) -> np.ndarray:
+def in_batches(f: Function, images: ArrayLike, classes: Any) -> np.ndarray:
     """`f(images, classes)`, a few at a time, so that the graph stays small."""
     x, each = np.asarray(images, np.float32), np.ndim(classes) > 0
     if x.ndim < 2 or not len(x):
@@ -139,7 +177,7 @@ def in_batches(f: Function, images: ArrayLike, classes: ArrayLike | None) -> np.
     if each and len(classes := np.asarray(classes)) != len(x):
         raise ValueError(f"There are {len(x)} images, but {len(classes)} classes.")
     parts = [slice(i, i + BATCH) for i in range(0, len(x), BATCH)]
-    return np.concatenate([f(x[i], np.asarray(classes)[i] if each else classes) for i in parts])
+    return np.concatenate([f(x[i], classes[i] if each else classes) for i in parts])
 
 
 def saliency_maps(
@@ -197,7 +235,10 @@ def adversarial_images(
 
     `bounds` is (low, high): by default (0, 1) or (0, 255) if the pixels fit, and else their range.
     """
-    low, high = bounds or range_of(np.asarray(images))
+    pixels = np.asarray(images)
+    low, high = bounds or range_of(pixels)
+    if ((pixels < low) | (pixels > high)).any():
+        raise ValueError(f"Some pixels are outside the bounds ({low:g}, {high:g}).")
     if not 0 <= epsilon <= 1:
         raise ValueError(f"epsilon is a share of the pixels' range, from 0 to 1, not {epsilon}.")
 
@@ -212,6 +253,6 @@ def adversarial_images(
 def range_of(pixels: np.ndarray) -> tuple[float, float]:
     """The range that these pixels appear to be scaled to."""
     low, high = float(pixels.min(initial=0)), float(pixels.max(initial=0))
-    if low < 0 or high > 255:
+    if low < 0 or high > 255 or (high > 1 and (pixels % 1).any() and high < 128):
         return low, high
-    return 0, 255 if high > 1 or pixels.dtype == np.uint8 else 1
+    return 0, 255 if high > 1 else 1
