@@ -1,5 +1,6 @@
 """The named recipes, defined once for the command and the benchmarks."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from tinynet.datasets import fashion_mnist, idx, mnist
 from tinynet.layers.layer import Layer
 from tinynet.models import Sequential
 from tinynet.optimizers import Optimizer
-from tinynet.pictures.forms import form_of
+from tinynet.pictures.forms import FRAME, form_of
 from tinynet.pictures.variations import with_variations
 from tinynet.utils import Scaled, to_categorical
 
@@ -34,13 +35,22 @@ class Recipe:
     ) -> tuple[Scaled, np.ndarray]:
         """Pixels from 0 to 1, and one-hot labels. Give `class_names` for training images alone."""
         images, labels = split
-        if self.variations and class_names and form_of(images) == "digit":
+        if (
+            self.variations
+            and class_names
+            and images.shape[1:] == (FRAME, FRAME)
+            and form_of(images) == "digit"
+        ):
             images, labels = with_variations(images, labels, class_names, self.variations)
         shape = (-1,) if self.is_flat else (*images.shape[1:3], -1)
         return Scaled(images.reshape(len(images), *shape), 255), to_categorical(labels, classes)
 
     def build(self, input_shape: tuple[int, ...], classes: int = 10, steps: int = 1) -> Sequential:
-        model = Sequential([layers.Input(input_shape), *self.stack(layers, classes)])
+        try:
+            model = Sequential([layers.Input(input_shape), *self.stack(layers, classes)])
+        except ValueError:  # the convolutions leave nothing of so small an image
+            enlarge = layers.UpSampling2D(math.ceil(24 / min(input_shape[:2])))
+            model = Sequential([layers.Input(input_shape), enlarge, *self.stack(layers, classes)])
         optimizer = self.optimizer(steps) if callable(self.optimizer) else self.optimizer
         loss = losses.CategoricalCrossentropy(label_smoothing=self.label_smoothing)
         model.compile(optimizer, loss, metrics=["accuracy"])

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 FRAME, BOX = 28, 20
 # A digit's size, as a share of the frame, and its pen's width, as a share of that size.
-DIGIT_FORMS = {"digit": (BOX / FRAME, 0.11), "large-digit": (6 / 7, 0.15), "full-digit": (1, 0.19)}
+DIGIT_FORMS = {"digit": (BOX / FRAME, 0.11), "large-digit": (6 / 7, 0.15), "full-digit": (1, 0.16)}
 FORMS = (*DIGIT_FORMS, "cutout", "plain")
 
 
@@ -170,12 +170,12 @@ def is_a_stroke(image: np.ndarray) -> bool:
 
 def as_digit(digit: Mark, side: int, form: str) -> np.ndarray:
     share, pen = DIGIT_FORMS[form]
-    strokes = thickened(even(digit.ink / digit.peak), pen, pen * 0.7 if side > 16 else pen)
+    strokes = thickened(even(digit.ink / digit.peak), pen, 0.7 * pen)
     strokes = np.rint(255 * strokes)
     small = fitted(strokes.astype(np.uint8), round(share * side), round(share * side))
     spare = side - np.array(small.shape)
-    # MNIST's centre is half a pixel past the middle.
-    corner = side // 2 - centre_of_mass(small) if form == "digit" else spare / 2
+    middle = side * (FRAME / 2 + 0.5) / FRAME - 0.5  # MNIST's is half a pixel off
+    corner = spare / 2 if form == "large-digit" else middle - centre_of_mass(small)
     top, left = np.clip(np.rint(corner).astype(int), 0, spare)
     image = np.zeros((side, side), np.uint8)
     image[top : top + small.shape[0], left : left + small.shape[1]] = small * (255 / small.max())
