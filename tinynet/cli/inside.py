@@ -27,6 +27,7 @@ EXPLAINED = "a recipe, a .keras or .h5 file, the folder of a run, or FILE.py:FUN
 
 
 def add_explain_options(parser: ArgumentParser) -> None:
+    """Those of `tinynet explain`."""
     parser.add_argument("what", metavar="WHAT", help=f"{EXPLAINED}. Recipes: {', '.join(RECIPES)}")
     parser.add_argument("--data", metavar="PATH", help=f"{DATA}; default: the recipe's or model's")
     parser.add_argument("--by", choices=["op", "layer"], help="default: by layer for a deep model")
@@ -53,6 +54,7 @@ def explain(options: Namespace) -> int:
 
 
 def recipe_and_batch(recipe: Recipe, data: str | None) -> tuple[Model, utils.Scaled, np.ndarray]:
+    """A recipe's model, and its first batch."""
     examples, _, facts = training_data(data, recipe.dataset)
     batch = examples[: recipe.batch_size]
     x, y = recipe.prepare((batch.images, batch.indices(facts.class_names)), len(facts.class_names))
@@ -60,6 +62,7 @@ def recipe_and_batch(recipe: Recipe, data: str | None) -> tuple[Model, utils.Sca
 
 
 def function_in(file: Path, name: str) -> Callable[[], object]:
+    """Run a user's file, and take a function that needs no arguments from it."""
     sys.path.insert(0, str(file.resolve().parent))  # as for a script, whose imports may be there
     if not callable(function := runpy.run_path(str(file), run_name=file.stem).get(name)):
         raise ValueError(f"{file} has no function {name!r}.")
@@ -108,6 +111,7 @@ def made_up_inputs(model: Model) -> object:
 
 
 def add_gradcheck_options(parser: ArgumentParser) -> None:
+    """Those of `tinynet gradcheck`."""
     parser.add_argument("names", nargs="*", metavar="NAME", help="an op or a layer; default: all")
 
 

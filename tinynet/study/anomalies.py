@@ -72,6 +72,7 @@ class Detector:
 
 
 def fault_in(array: Array) -> str | None:
+    """Either "NaN" or "infinity", if the array has one."""
     if array.dtype.kind != "f" or np.isfinite(array).all():
         return None
     return "NaN" if np.isnan(array).any() else "infinity"
@@ -110,10 +111,12 @@ def origin_of(y: Tensor) -> str:
 
 
 def quoted(file: str, line: int) -> str:
+    """The place, and below it the line of source."""
     return f"{file}:{line}\n    {linecache.getline(file, line).strip()}".rstrip()
 
 
 def anomaly(what: str, y: Tensor, inputs: list[Tensor], g: Tensor | None = None) -> Exception:
+    """The error, with the range of each input."""
     lines = [f"{what}, {origin_of(y)}"]
     named = {getattr(x, "name", None) or f"input {i}": x for i, x in enumerate(inputs)}
     for name, x in (named if g is None else named | {"incoming gradient": g}).items():

@@ -71,6 +71,7 @@ class Explanation:
 
 
 def row_of_op(e: Event) -> tuple[str, ...]:
+    """One op's cells."""
     ran = "kernel" if e.is_kernel else "readable"
     return f"  {e.name}", e.path, e.shapes, *cost([e]), ran, e.source, norms(e.gradients)
 
@@ -94,10 +95,12 @@ def rows_by_layer(events: list[Event]) -> list[tuple[str, ...]]:
 
 
 def norms(gradients: list[tuple[str, float]]) -> str:
+    """Each after its weight's name, if it has one."""
     return ", ".join(f"{name} {norm:.2g}".strip() for name, norm in gradients)
 
 
 def cost(events: list[Event]) -> tuple[str, str]:
+    """The total milliseconds and arithmetic, as text."""
     seconds, arithmetic = sum(e.seconds for e in events), sum(e.arithmetic for e in events)
     power = min((len(str(arithmetic)) - 1) // 3, 3)
     amount = f"{arithmetic / 1000**power:.1f}{' kMG'[power]}" if power else str(arithmetic or "-")

@@ -73,6 +73,7 @@ def opened(y: Tensor) -> Tensor:
 
 
 def is_stale(y: Tensor) -> bool:
+    """Whether an input of its op has changed since."""
     return bool(y.node and y.node.version != sum(x.version for x in cuts.inputs_of(y)))
 
 
@@ -119,6 +120,7 @@ def rising(values: np.ndarray, weights: list[float]) -> np.ndarray:
 
 
 def draw_edge(axes: Any, stops: list[tuple[float, float]]) -> None:
+    """An arrow by way of `stops`."""
     half = BOX_HEIGHT / 2
     points = [(x, y + side) for x, y in stops for side in (half, -half)][1:-1]
     (x0, _), (x1, y1) = points[-2:]
@@ -129,6 +131,7 @@ def draw_edge(axes: Any, stops: list[tuple[float, float]]) -> None:
 
 
 def draw_box(axes: Any, x: float, y: float, tensor: Tensor, name: str | None) -> None:
+    """A tensor's op, shape, values and gradient."""
     from matplotlib.patches import FancyBboxPatch
 
     if tensor.node:

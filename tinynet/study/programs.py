@@ -54,6 +54,7 @@ class Compiled:
 
 
 def compiled_by(run: Callable[[], object]) -> list[Compiled]:
+    """The programs that run during a call."""
     log: list[tuple[Program, tuple[str, int]]] = []
     with setting(log=log):
         run()
@@ -61,6 +62,7 @@ def compiled_by(run: Callable[[], object]) -> list[Compiled]:
 
 
 def described(program: Program, split_at: tuple[str, int] | None) -> Compiled:
+    """A program's ops, blocks and launches."""
     inputs = [x.entry for x in program.instructions if isinstance(x.entry.what, Input)]
     weights = {entry.first for entry in inputs if entry.specs[0].is_tracked}
     names: dict[Value, str] = {}

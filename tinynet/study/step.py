@@ -69,6 +69,7 @@ def explain_step(model: Model, x: Any, y: Any) -> Explanation:
 
 
 def explain_call(f: Callable[..., Any], /, *args: Any, **named: Any) -> Explanation:
+    """Call `f` op by op, and then under `tn.jit`."""
     with setting(watcher=(tracer := Tracer(True, False))):
         f(*args, **named)
     for event in tracer.finished():
@@ -82,6 +83,7 @@ def explain_call(f: Callable[..., Any], /, *args: Any, **named: Any) -> Explanat
 
 
 def without_compiler() -> str:
+    """A note, if this backend has no compiler."""
     return f"The {backend.name} backend compiles nothing." * (backend.name not in TARGETS)
 
 
@@ -170,6 +172,8 @@ class Tracer:
 
 
 def arrow(*sides: Sequence[Tensor]) -> str:
+    """The shapes of what goes in and of what comes out."""
+
     def listed(tensors: Sequence[Tensor]) -> str:
         shapes = [shape_text(x.shape) for x in tensors]
         return " ".join(shapes if len(shapes) < 6 else [*shapes[:2], f"and {len(shapes) - 2} more"])

@@ -13,4 +13,5 @@ def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
 
 
 def shape_text(shape: Sequence[int]) -> str:
+    """Without spaces, as in (128,10)."""
     return f"({','.join(map(str, shape))})"

@@ -176,5 +176,6 @@ def investigate(
 
 
 def concluded(result: GradCheck, finding: Finding) -> GradCheck:
+    """The result, with its cause filled in."""
     result.diagnosis, result.culprit, result.mistake = finding
     return result

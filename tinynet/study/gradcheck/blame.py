@@ -36,11 +36,13 @@ class Finding(NamedTuple):
 
 
 def located(op: Op) -> str:
+    """Its name, file and line."""
     code = op.function.__code__
     return f"{op.name} ({Path(code.co_filename).name}:{code.co_firstlineno})"
 
 
 def is_same(a: np.ndarray, b: np.ndarray) -> bool:
+    """Equal, with NaN equal to itself."""
     return np.array_equal(a, b, equal_nan=True)
 
 
@@ -183,6 +185,7 @@ def check_alone(account: Account, tolerance: float | None, floor: float = FLOOR)
 
 
 def accusation(node: Node, check: GradCheck, verb: str = "is wrong") -> Finding:
+    """Names the op, the mistakes that show, and a wrong derivative for each input."""
     wrong = [name for name, each in check.inputs.items() if each.error > check.tolerance]
     named = [(name, *mistakes.of_values(node, int(name.split()[1]))) for name in wrong]
     sentences = [f"The rule for {name} {text}" for name, kind, text in named if kind]

@@ -77,6 +77,7 @@ class GradCheck:
 
 
 def worst(errors: list[float], tolerance: float) -> float:
+    """An error that is too large outranks one that is unknown."""
     largest = max((error for error in errors if not math.isnan(error)), default=0)
     return math.nan if largest <= tolerance and any(map(math.isnan, errors)) else float(largest)
 
@@ -143,6 +144,7 @@ def check_tensor(
     chosen: np.ndarray,
     is_coarse: bool,
 ) -> InputCheck:
+    """Judge the `chosen` elements of `x`, whose analytic gradient is `slopes`."""
     originals, array = values(x), x.read()
     size = float(np.median(np.abs(originals[chosen]))) if len(chosen) else 0
     has_infinities = not np.isfinite(centre).all()
@@ -216,4 +218,5 @@ def show(
 
 
 def place_of(i: int, shape: Shape) -> Shape:
+    """The index of flat element `i`."""
     return tuple(map(int, np.unravel_index(i, shape)))

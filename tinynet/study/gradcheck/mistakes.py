@@ -72,6 +72,7 @@ class Point:
 
 
 def points_near(node: Node, position: int) -> list[Point]:
+    """One close by and one further off."""
     rng = np.random.default_rng(0)
     return [Point(node, position, shift, rng) for shift in (0.01, 0.2)]
 
@@ -117,6 +118,7 @@ def of_shape(node: Node, position: int) -> Mistake:
 
 
 def unanimous(mistakes: Iterator[Mistake]) -> Mistake:
+    """The mistake, if both points show the same."""
     first, second = mistakes
     return first if first == second else NO_NAME
 
@@ -139,6 +141,7 @@ def use_of_g(point: Point) -> Mistake:
 
 
 def factor(points: list[Point]) -> Mistake:
+    """Whether the rule is one constant times the right one."""
     analytic, numeric = np.hstack([point.both_ways(point.rule) for point in points])
     ratio = analytic @ numeric / (numeric @ numeric)
     size, tolerance = np.linalg.norm(numeric) * min(abs(ratio), abs(ratio - 1)), points[0].tolerance
@@ -151,6 +154,8 @@ def factor(points: list[Point]) -> Mistake:
 
 
 def transpose(point: Point) -> Mistake:
+    """Whether transposing `g`, the gradient or the Jacobian makes the rule right."""
+
     def is_mended_by(flip: Callable[[Array], Array]) -> bool:
         rules = lambda g: flip(point.rule(g)), lambda g: point.rule(flip(g).reshape(g.shape))
         return any(map(point.is_mended_by, rules))
