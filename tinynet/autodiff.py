@@ -22,6 +22,7 @@ import numpy as np
 from tinynet import backend, cuts, dtypes, methods, nests, numpy_calls, spellings, trials
 from tinynet.backend import Array, mode, setting
 from tinynet.cuts import AMBIGUOUS_UPDATE, Cut, noted, serials
+from tinynet.standins import NoValues, StandIn
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
@@ -225,6 +226,8 @@ def as_tensor(value: Any, like: Tensor | None = None) -> Tensor:
             return wrap(backend.scalar(noted(value), like.dtype))
         dtype = mode.precision if isinstance(value, float) else None
         return wrap(backend.scalar(noted(value), dtype))
+    if isinstance(value, StandIn):
+        return value  # type: ignore[return-value]  # it has a tensor's operators and methods
     if isinstance(value, (list, tuple)) and any(
         isinstance(x, Tensor) for x in nests.flatten(value)
     ):
@@ -247,6 +250,8 @@ def as_tensors(values: Inputs) -> Inputs:
     for x in values:
         if not isinstance(x, Tensor):
             are_ready = False
+            if isinstance(x, StandIn):
+                raise NoValues(x)
         elif like is None:
             like = x
     return values if are_ready else tuple([x if x is None else as_tensor(x, like) for x in values])
@@ -343,13 +348,17 @@ class Op:
             if self.is_builtin:
                 spellings.refuse_keywords(named)
             args += tuple(named.pop(key) for key in self.input_names[len(args) :] if key in named)
-        if transform := mode.vmap or mode.trace:  # under `tn.vmap` or `tn.jit`
-            return transform.record(self, args, named)
-        return self.run(args, named, backend.kernels if mode.kernels else {})
+        try:
+            if transform := mode.vmap or mode.trace:  # under `tn.vmap` or `tn.jit`
+                return transform.record(self, args, named)
+            return self.run(args, named, backend.kernels if mode.kernels else {})
+        except NoValues as error:  # a functional model is being wired together
+            symbol = error.symbol
+        return symbol.wire(self, args, named)
 
     def run(self, args: Inputs, named: dict[str, Any], kernels: Mapping[str, Kernel]) -> Tensor:
         inputs, settings = args[: self.arity], args[self.arity :]
-        inputs = (unrounded(*inputs),) if self.name == "cast" else as_tensors(inputs)
+        inputs = as_tensors((unrounded(*inputs),) if self.name == "cast" else inputs)
         kernel = kernels.get(self.name) if self.is_builtin else None
         if (settings or named) and any(map(is_tracked, (*settings, *named.values()))):
             kernel = None  # which would take the setting for a plain number

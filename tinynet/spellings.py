@@ -1,12 +1,13 @@
 """Errors that answer PyTorch's spellings with ours."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
-from tinynet import nests
+from tinynet import nests, standins
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -72,15 +73,29 @@ def refuse_keywords(named: Mapping[str, object]) -> None:
 
 
 def hinted(function: Callable[P, T]) -> Callable[P, T]:
-    """Gives a plain function the errors that an `Op` has for `dim=` and its kind."""
+    """Makes a plain function like an `Op`: it takes a model's symbols, and has errors for `dim=`
+    and its kind."""
 
     @functools.wraps(function)
     def call(*args: P.args, **named: P.kwargs) -> T:
         if named:
             refuse_keywords(named)
+        if (symbol := standins.first_among((*args, *named.values()))) is not None:
+            return symbol.wire(call, args, named)
         return function(*args, **named)
 
     return call
+
+
+def hint_all(namespace: dict[str, Any], but: str) -> None:
+    """Make `hinted` of each function here, and likewise in the module that defines it."""
+    for name, function in namespace.items():
+        if inspect.isfunction(function) and name[0] != "_" and name not in but.split():
+            home, its_name = function.__globals__, function.__name__
+            if not hasattr(function, "__wrapped__") and its_name in home:
+                if home[its_name] is function:  # or else this is a second name for it
+                    home[its_name] = hinted(function)
+                namespace[name] = home[its_name]
 
 
 def missing(module: str, name: str, ours: str | None = None) -> AttributeError:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tinynet import activations, initializers, ops, regularizers
+from tinynet import activations, constraints, initializers, ops, regularizers
 from tinynet.arguments import positive, refuse_unsupported
 from tinynet.autodiff import Tensor
 from tinynet.layers.layer import Layer
@@ -43,6 +43,9 @@ class KernelLayer(Layer):
         bias_initializer: Any,
         kernel_regularizer: Any,
         bias_regularizer: Any,
+        *,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
         **others: Any,
     ) -> None:
         super().__init__(**others)
@@ -52,21 +55,31 @@ class KernelLayer(Layer):
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`layer.activation = None` takes the activation off, as for a picture of a filter."""
+        super().__setattr__(name, activations.get(value) if name == "activation" else value)
+
+    def add_named(self, name: str, shape: tuple[int, ...], settings: str) -> Variable:
+        """A weight with the initializer, regularizer and constraint of this prefix."""
+        kinds = "initializer", "regularizer", "constraint"
+        named = {kind: getattr(self, f"{settings}_{kind}") for kind in kinds}
+        return self.add_weight(shape, name=name, **named)
 
     def add_kernel(self, *shape: int) -> None:
-        self.kernel = self.add_weight(
-            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
-        )
+        self.kernel = self.add_named("kernel", shape, "kernel")
 
     def add_bias(self, *shape: int) -> None:
         if self.use_bias:
-            self.bias = self.add_weight(
-                shape, self.bias_initializer, regularizer=self.bias_regularizer, name="bias"
-            )
+            self.bias = self.add_named("bias", shape, "bias")
 
 
 class Dense(KernelLayer):
     """activation(inputs @ kernel + bias)"""
+
+    supports_masking = True
 
     def __init__(
         self,
@@ -97,7 +110,7 @@ class Dense(KernelLayer):
 class Activation(Layer):
     """Applies an activation, given by name or as a function."""
 
-    casts_integers = True
+    casts_integers = supports_masking = True
 
     def __init__(self, activation: Any, **others: Any) -> None:
         super().__init__(**others)
@@ -119,7 +132,7 @@ def drop_rate(name: str, rate: float) -> float:
 class Dropout(Layer):
     """While training, zeroes a share `rate` of its inputs and divides the rest by 1 - rate."""
 
-    casts_integers = True
+    casts_integers = supports_masking = True
 
     def __init__(
         self, rate: float, noise_shape: None = None, seed: int | None = None, **others: Any

@@ -34,24 +34,30 @@ class Holder(own.Watched):
         trainable: bool = True,
         *,
         regularizer: Any = None,
+        constraint: Any = None,
         name: str | None = None,
         **others: Any,
     ) -> Variable:
         """Make a `Variable` that the layer trains and saves; "glorot_uniform" by default."""
-        refuse_unsupported("add_weight", dtype=dtype, **others)
+        dtype = np.dtype(dtype or "float32")
+        refuse_unsupported("add_weight", dtype=None if dtype.kind in "biu" else dtype.name, **others)
+        if trainable and dtype.kind != "f":
+            raise ValueError(f"A weight of {dtype} cannot be trained. Give it trainable=False.")
         shape = tuple(shape or ())
         if None in shape:
             raise ValueError(f"Its weight {name!r} would have an unknown length: {shape}.")
-        initializer = initializers.get("glorot_uniform" if initializer is None else initializer)
+        default = "glorot_uniform" if dtype.kind == "f" else "zeros"
+        initializer = initializers.get(default if initializer is None else initializer)
         budget = overseer.get()
         values = budget.blank_weight(shape) if budget else initializer(shape, dtype="float32")
-        values = np.asarray(values, np.float32)
-        regularizer = regularizers.get(regularizer)
-        weight = Variable(values, trainable=trainable, name=name, regularizer=regularizer)
+        weight = Variable(np.asarray(values, dtype), trainable=trainable, name=name)
+        weight.regularizer, weight.constraint = regularizers.get(regularizer), constraint
         weight.path = f"{self.name}/{weight.name}"
         weight.trainable = trainable and self.trainable
         self.own_weights = in_keras_order([*self.own_weights, weight])
         return weight
+
+    add_variable = add_weight
 
     def held(self, kind: type[T]) -> list[T]:
         """The things of one kind in this layer's attributes, and in lists and dicts there."""

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tinynet import initializers, own, trials
+from tinynet import constraints, initializers, own, trials
+from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import AMBIGUOUS_UPDATE, Tensor, as_tensor, holds_tracked, is_tracked
 from tinynet.backend import Array, mode
 from tinynet.cuts import serials
@@ -43,8 +44,11 @@ class Variable(Tensor, own.Watched):
         *,
         name: str | None = None,
         regularizer: Any = None,
+        constraint: Any = None,
+        **others: Any,
     ) -> None:
         """`initializer` is the values, or else an initializer or its name."""
+        refuse_unsupported("Variable", **others)
         if isinstance(shape, bool):
             raise TypeError(f"A Variable's second argument is its shape. Write trainable={shape}.")
         if callable(initializer) or isinstance(initializer, str):
@@ -56,7 +60,7 @@ class Variable(Tensor, own.Watched):
         if shape is not None and tuple(shape) != self.shape:
             raise ValueError(f"The values have shape {self.shape}, not {tuple(shape)}.")
         self.name = self.path = name or "variable"
-        self.regularizer = regularizer
+        self.regularizer, self.constraint = regularizer, constraint
         self.is_parameter = bool(trainable)  # false for a statistic, which unfreezing leaves alone
         self.serial = next(serials)
         own.note_change()  # some layer may have a new weight
@@ -78,6 +82,21 @@ class Variable(Tensor, own.Watched):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self.requires_grad = bool(value)
+
+    @property
+    def constraint(self) -> Any:
+        """What the optimizer applies to it after each update, or None."""
+        return vars(self).get("constraint")
+
+    @constraint.setter
+    def constraint(self, value: Any) -> None:
+        vars(self)["constraint"] = constraints.get(value)
+        own.note_change()
+
+    @property
+    def value(self) -> Tensor:
+        """Itself, since it is a tensor."""
+        return self
 
     def assign_add(self, value: Any) -> None:
         """Add to the values, in place."""
