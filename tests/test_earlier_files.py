@@ -10,6 +10,7 @@ from helpers import ROOT, assert_agree, assert_same_bits, rewritten
 import tinynet as tn
 from tinynet import layers
 from tinynet.models import load_model
+from tinynet.saving import backup
 
 FOLDER = ROOT / "tests/fixtures/0.1.0"
 OWN = {"Audio": earlier.Audio, "Scale": earlier.Scale}
@@ -83,3 +84,21 @@ def test_shapes_cost_the_same_at_any_length(tmp_path):
     }
     rewritten(tmp_path / "long.keras", tmp_path / "short.keras", **longer)
     assert load_model(tmp_path / "long.keras").layers[0].output_shape == (None, 2 * 10**9, 1)
+
+
+@pytest.mark.parametrize("changed", ["pixels", "labels"])
+@pytest.mark.parametrize("source", ["pictures", "digits.npz"])
+def test_a_first_version_run_on_pictures_that_are_now_prepared_otherwise(source, changed, tmp_path):
+    (tmp_path / "pictures").mkdir()
+    model = tn.Sequential([tn.Input((2,)), layers.Dense(2)])
+    model.compile("sgd", "mse")
+    model.metadata |= {"form": "digit", "data": str(tmp_path / source)}
+
+    def identity(pixels=0, labels=0):
+        data = [tn.utils.Scaled(np.full((4, 2), n, "uint8"), 1) for n in (pixels, labels)]
+        return backup.identity(model, 0, (data, None, 4, True), [])
+
+    saved = {"version": None, "identity": identity()}
+    is_taken_up = (source, changed) == ("pictures", "pixels")
+    found = backup.differences(saved, identity(**{changed: 1}), model)
+    assert ("training data" not in found) == is_taken_up

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 import random
 import zlib
 from collections.abc import Callable
@@ -94,7 +95,18 @@ def differences(saved: Spec, identity: Spec, model: Model) -> list[str]:
     if not saved["version"]:
         is_same = is_same_in_shared_settings
         identity = identity | encode(layers_and_weights(model, layout.without_loose(model)))
+        if "form" in model.metadata and Path(str(model.metadata.get("data"))).is_dir():
+            identity, saved = (
+                without_pixels(identity),
+                {"identity": without_pixels(saved["identity"])},
+            )
     return [key for key in identity if not is_same(identity[key], saved["identity"].get(key))]
+
+
+def without_pixels(identity: Spec) -> Spec:
+    """`tinynet train` of 0.1.0 prepared picture files otherwise. Their labels still count."""
+    data = {key: json.dumps(identity.get(key)) for key in ("training data", "validation data")}
+    return identity | {key: re.sub(r': \d+"', '"', text, count=1) for key, text in data.items()}
 
 
 def is_same_in_shared_settings(ours: Json, theirs: Json) -> bool:
