@@ -121,7 +121,12 @@ def filling(images, box, side):
 
 @pytest.mark.parametrize(
     ("form", "box", "side"),
-    [("full-digit", 8, 8), ("full-digit", 16, 16), ("large-digit", 24, 28), ("digit", 10, 14)],
+    [
+        ("cropped-digit", 8, 8),
+        ("cropped-digit", 16, 16),
+        ("large-digit", 24, 28),
+        ("digit", 10, 14),
+    ],
 )
 def test_digits_of_other_sizes(form, box, side, mnist, rng, tmp_path):
     assert pictures.form_of(filling(mnist[0][0][:200], box, side)) == form
@@ -136,9 +141,11 @@ def test_digits_of_other_sizes(form, box, side, mnist, rng, tmp_path):
     )
 
 
-def test_scikit_learns_digits_fill_their_frame():
+def test_scikit_learns_digits_fill_their_frame(mnist):
     images = pytest.importorskip("sklearn.datasets").load_digits().images
     assert pictures.form_of(np.uint8(images * 255 / 16)) == "full-digit"
+    seen = pictures.find(written((drawn(mnist[1][0][0], 99), 9, 9)), (8, 8), "full-digit").images[0]
+    assert seen[0].max() > 128 < seen[-1].max()
 
 
 def test_variations_add_the_strokes_that_mnist_lacks():

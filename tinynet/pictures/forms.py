@@ -1,10 +1,11 @@
 """The ways in which a data set's images were made, and making a picture the same way.
 
-digit        MNIST's: light ink on black, fitted to 20 of 28 pixels and centred by mass.
-large-digit  EMNIST's: fitted to 24 of 28 pixels.
-full-digit   USPS's and scikit-learn's: a broad stroke that spans the frame.
-cutout       Fashion-MNIST's: a light object on black, which spans the frame one way.
-plain        The whole picture, scaled to the size of the images.
+digit          MNIST's: light ink on black, fitted to 20 of 28 pixels and centred by mass.
+cropped-digit  The middle 20 pixels of that, as OpenCV's digits are.
+large-digit    EMNIST's: fitted to 24 of 28 pixels.
+full-digit     USPS's and scikit-learn's: a broad stroke that spans the frame.
+cutout         Fashion-MNIST's: a light object on black, which spans the frame one way.
+plain          The whole picture, scaled to the size of the images.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,12 @@ if TYPE_CHECKING:
 
 FRAME, BOX = 28, 20
 # A digit's size, as a share of the frame, and its pen's width, as a share of that size.
-DIGIT_FORMS = {"digit": (BOX / FRAME, 0.11), "large-digit": (6 / 7, 0.15), "full-digit": (1, 0.16)}
+DIGIT_FORMS = {
+    "digit": (BOX / FRAME, 0.11),
+    "large-digit": (6 / 7, 0.15),
+    "full-digit": (1, 0.16),
+    "cropped-digit": (1, 0.11),
+}
 FORMS = (*DIGIT_FORMS, "cutout", "plain")
 
 
@@ -38,7 +44,9 @@ def form_of(images: np.ndarray) -> str:
         size = np.median([extent(image) for image in sample])
         form = min(DIGIT_FORMS, key=lambda form: abs(DIGIT_FORMS[form][0] - size))
         if abs(DIGIT_FORMS[form][0] - size) < 0.07 and is_centred(sample.mean(0), 0.05):
-            return form
+            # Only a digit that was placed by its mass has that at one height each time.
+            heights = [centre_of_mass(image)[0] / len(image) for image in sample if image.any()]
+            return "cropped-digit" if form == "full-digit" and np.std(heights) < 0.035 else form
     return "cutout" if np.mean(list(map(is_cutout, sample))) > 0.9 else "plain"
 
 
@@ -169,13 +177,16 @@ def is_a_stroke(image: np.ndarray) -> bool:
 
 
 def as_digit(digit: Mark, side: int, form: str) -> np.ndarray:
+    if form == "cropped-digit":
+        margin = (FRAME - BOX) // 2
+        return resized(as_digit(digit, FRAME, "digit")[margin:-margin, margin:-margin], side, side)
     share, pen = DIGIT_FORMS[form]
     strokes = thickened(even(digit.ink / digit.peak), pen, 0.7 * pen)
     strokes = np.rint(255 * strokes)
     small = fitted(strokes.astype(np.uint8), round(share * side), round(share * side))
     spare = side - np.array(small.shape)
     middle = side * (FRAME / 2 + 0.5) / FRAME - 0.5  # MNIST's is half a pixel off
-    corner = spare / 2 if form == "large-digit" else middle - centre_of_mass(small)
+    corner = middle - centre_of_mass(small) if form == "digit" else spare / 2
     top, left = np.clip(np.rint(corner).astype(int), 0, spare)
     image = np.zeros((side, side), np.uint8)
     image[top : top + small.shape[0], left : left + small.shape[1]] = small * (255 / small.max())

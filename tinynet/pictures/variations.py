@@ -21,18 +21,20 @@ def with_variations(
 ) -> tuple[np.ndarray, np.ndarray]:
     """uint8 images of 28x28 and their labels, followed by `copies` variations of each."""
     rng = np.random.default_rng(seeds.next_seed())
-    order = np.concatenate([rng.permutation(len(images)) for _ in range(copies)])
-    varied, new_labels = images[order], labels[order]
+    count = len(images)
+    order = np.concatenate([np.arange(count), *(rng.permutation(count) for _ in range(copies))])
+    all_images, all_labels = images[order], labels[order]
+    varied, old_labels, new_labels = all_images[count:], labels[order[count:]], all_labels[count:]
     for name, share, habit, reads_as in HABITS:
         if name in names and reads_as in names:
-            is_chosen = (labels[order] == names.index(name)) & (rng.random(len(order)) < share)
+            is_chosen = (old_labels == names.index(name)) & (rng.random(len(varied)) < share)
             varied[is_chosen] = as_bytes(habit(varied[is_chosen] / np.float32(255), rng))
             new_labels[is_chosen] = names.index(reads_as)
-    size = min(GROUP, 1 + len(images) // GROUP)
+    size = min(GROUP, 1 + count // GROUP)
     for start in range(0, len(varied), size):
         group = varied[start : start + size]
         group[...] = as_bytes(with_another_pen(refitted(bent(group / np.float32(255), rng)), rng))
-    return np.concatenate([images, varied]), np.concatenate([labels, new_labels])
+    return all_images, all_labels
 
 
 def as_bytes(images: np.ndarray) -> np.ndarray:
@@ -98,6 +100,14 @@ def roofed(images: np.ndarray, rng: Generator) -> np.ndarray:
     return upside_down(tailed(upside_down(images, rng), rng), rng)
 
 
+def left_open(images: np.ndarray, rng: Generator) -> np.ndarray:
+    """A loop whose ends do not meet: a gap somewhere in its upper part."""
+    is_high = GRID[:, None] < 12
+    places = (is_high * (images > 0.5) * rng.random(images.shape, np.float32)).reshape(-1, FRAME**2)
+    distance = np.abs(PLACES - PLACES.ravel()[places.argmax(1), None, None])
+    return images * np.clip(distance - rng.uniform(1.2, 2.6, (len(images), 1, 1)), 0, 1)
+
+
 def upside_down(images: np.ndarray, _: Generator) -> np.ndarray:
     """This makes a 6 into a 9 whose tail curls, where MNIST's hang straight."""
     return images[:, ::-1, ::-1]
@@ -118,6 +128,8 @@ HABITS: list[tuple[str, float, Callable[[np.ndarray, Generator], np.ndarray], st
     ("6", 0.3, roofed, "6"),
     ("6", 0.3, upside_down, "9"),
     ("8", 0.2, upside_down, "8"),
+    ("8", 0.2, left_open, "8"),
+    ("0", 0.2, left_open, "0"),
 ]
 
 
