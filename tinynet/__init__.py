@@ -1,15 +1,16 @@
 """tinynet: a readable, fast neural-network engine."""
 
 import inspect
-from typing import TYPE_CHECKING
 
 from tinynet.interrupts import uninterrupted
 
 with uninterrupted():
     from tinynet import (
+        absent,
         activations,
         backend,
         callbacks,
+        constraints,
         datasets,
         initializers,
         layers,
@@ -25,7 +26,6 @@ with uninterrupted():
         random,
         regularizers,
         saving,
-        spellings,
         study,
         utils,
     )
@@ -34,6 +34,7 @@ with uninterrupted():
     from tinynet.batching.jacobians import hessian, jacobian
     from tinynet.batching.vmap import vmap
     from tinynet.compiler.function import jit
+    from tinynet.constraints import Constraint
     from tinynet.layers import Input, Layer
     from tinynet.layers.variable import Variable
     from tinynet.losses import Loss
@@ -44,18 +45,18 @@ with uninterrupted():
     from tinynet.regularizers import Regularizer
     from tinynet.study import detect_anomaly, draw_graph, explain, reports
     from tinynet.study.gradcheck import gradcheck
+    from tinynet.tape import GradientTape
     from tinynet.transforms import grad, gradients, jvp, value_and_grad, vjp
     from tinynet.user_ops import op
 
 __version__ = "0.2.0"
 
 
-if not TYPE_CHECKING:  # or a misspelt name would pass mypy
-
-    def __getattr__(name: str) -> None:
-        is_an_op = not name.startswith("_") and callable(vars(ops).get(name))
-        raise spellings.missing("tn", name, f"tn.ops.{name}" if is_an_op else None)
+def version() -> str:
+    """tinynet's version."""
+    return __version__
 
 
+absent.install()
 own.declare([ops, *filter(inspect.ismodule, vars(ops).values()), activations, losses, metrics])
 backend.set_backend_from_environment()

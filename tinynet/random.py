@@ -17,7 +17,7 @@ from tinynet.autodiff import Shape, Tensor, as_tensor, holds_tracked, wrap
 from tinynet.backend import Array, mode
 from tinynet.ops import draws
 from tinynet.ops.sorting import with_axis
-from tinynet.spellings import hinted, missing
+from tinynet.spellings import hinted
 
 __all__ = [
     "SeedGenerator",
@@ -185,7 +185,3 @@ def binomial(
         raise ValueError(f"counts must be whole numbers, not {counts!r}.")
     dtype = dtype or np.float32
     return by_rejection("binomial", shape, dtype, seed, tries.astype(np.int64), probabilities)
-
-
-def __getattr__(name: str) -> Any:
-    raise missing("tn.random", name)

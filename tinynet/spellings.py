@@ -98,12 +98,6 @@ def hint_all(namespace: dict[str, Any], but: str) -> None:
                 namespace[name] = home[its_name]
 
 
-def missing(module: str, name: str, ours: str | None = None) -> AttributeError:
-    if ours := ours or FUNCTIONS.get(name):
-        return AttributeError(message(f"{module}.{name}", ours))
-    return AttributeError(f"module {module!r} has no attribute {name!r}")
-
-
 class Size(int):
     """A tensor's count of elements, which PyTorch would call to get the shape."""
 

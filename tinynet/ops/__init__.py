@@ -1,8 +1,9 @@
 """The mathematics, in plain array code. Names follow `keras.ops`."""
 
-from typing import TYPE_CHECKING
-
 from tinynet import spellings
+from tinynet.ops import image
+from tinynet import spellings
+from tinynet.ops import image
 from tinynet.ops.accumulating import all, any, cumprod, cumsum, prod
 from tinynet.ops.activation import linear, log_softmax, relu, sigmoid, softmax, tanh
 from tinynet.ops.arrays import (
@@ -55,12 +56,16 @@ from tinynet.ops.core import (
     transpose,
 )
 from tinynet.ops.core import absolute as abs
+from tinynet.ops.core import divide as true_divide
+from tinynet.ops.core import max as amax
+from tinynet.ops.core import min as amin
 from tinynet.ops.crossentropy import (
     binary_crossentropy,
     categorical_crossentropy,
     sparse_categorical_crossentropy,
 )
 from tinynet.ops.dense import affine, dense_block
+from tinynet.ops.depthwise import depthwise_conv, separable_conv
 from tinynet.ops.dropout import dropout
 from tinynet.ops.elementwise import (
     clip,
@@ -72,6 +77,35 @@ from tinynet.ops.elementwise import (
     sqrt,
     square,
     where,
+)
+from tinynet.ops.further import (
+    cond,
+    cosh,
+    count_nonzero,
+    diff,
+    divide_no_nan,
+    full_like,
+    hstack,
+    in_top_k,
+    is_tensor,
+    isfinite,
+    isinf,
+    log2,
+    log10,
+    log_sigmoid,
+    logical_xor,
+    meshgrid,
+    moments,
+    nan_to_num,
+    ndim,
+    ravel,
+    reciprocal,
+    roll,
+    sinh,
+    size,
+    tan,
+    tensordot,
+    vstack,
 )
 from tinynet.ops.loss import softmax_crossentropy
 from tinynet.ops.maths import (
@@ -123,7 +157,4 @@ from tinynet.ops.shaping import flip, moveaxis, repeat, split, take, tile, unsta
 from tinynet.ops.sorting import argsort, sort, take_along_axis, top_k
 from tinynet.ops.windows import Window, col2im, im2col
 
-if not TYPE_CHECKING:  # or a misspelt name would pass mypy
-
-    def __getattr__(name: str) -> None:
-        raise spellings.missing("ops", name)
+spellings.hint_all(globals(), but="linear shape ndim size convert_to_numpy is_tensor cond")
