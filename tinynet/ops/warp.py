@@ -67,12 +67,25 @@ def random_warp(
     x: Tensor, /, motion: Motion, key: Array, is_bilinear: bool, fill_mode: int, fill_value: float
 ) -> Tensor:
     """Turn, shift, zoom and flip each of (images, height, width, channels) by a draw of its own."""
-    images, height, width, _ = x.shape
-    u, v = draws(key, images).T[..., None, None]
+    u, v = draws(key, len(x)).T[..., None, None]
+    return sampled(x, placement(motion, u, v, *x.shape[1:3]), is_bilinear, fill_mode, fill_value)
+
+
+@composite
+def affine_warp(
+    x: Tensor, /, placements: Array, is_bilinear: bool, fill_mode: int, fill_value: float
+) -> Tensor:
+    """Move each image as it is told: `placements` is (images, 2, 3), as `placement` gives them."""
+    lines = backend.to_backend(placements).transpose(1, 2, 0)[..., None, None]
+    return sampled(x, lines, is_bilinear, fill_mode, fill_value)
+
+
+def sampled(x: Tensor, lines: Any, is_bilinear: bool, fill_mode: int, fill_value: float) -> Tensor:
+    _, height, width, _ = x.shape
     n, i, j = (mode.xp.arange(length) for length in x.shape[:3])
     n, i = wrap(n[:, None, None]), i[:, None]
     choices = []  # for rows, then for columns: each pixel that counts, with its weight
-    for a, b, c in placement(motion, u, v, height, width):
+    for a, b, c in lines:
         place = a * i + b * j + c
         low = np.floor(place if is_bilinear else place + 0.5).astype(np.int64)
         share = place - low if is_bilinear else np.zeros_like(place)

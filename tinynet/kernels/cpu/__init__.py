@@ -18,7 +18,7 @@ KERNELS = {
     "normalization": "batch_norm standardize",
     "recurrent": "recurrence",
     "stepping": "take_batch tally halt_unless_finite",
-    "warp": "random_warp",
+    "warp": "affine_warp random_warp",
     "windows": "im2col col2im",
 }
 

@@ -86,3 +86,22 @@ def random_warp(
     y, sampling = empty(x.shape), (is_bilinear, fill_mode, fill_value)
     move_all(task_count(8 * x.size, len(x)), y, x, x.shape, motion, key, sampling)
     return y, lambda g, needs: NotImplemented  # it comes first in a model, where none is needed
+
+
+@parallel
+def place_all(job: Job, y: Pointer, x: Pointer, shape: Any, lines: Pointer, sampling: Any) -> None:
+    images, height, width, channels = shape
+    first, end = share(job, images, 1)
+    for n in range(first, end):
+        at = n * height * width * channels
+        move_image(y + at, x + at, shape[1:], lines + 6 * n, lines + 6 * n + 3, sampling)
+
+
+def affine_warp(
+    x: np.ndarray, placements: np.ndarray, is_bilinear: bool, fill_mode: int, fill_value: float
+) -> Result:
+    if placements.shape != (len(x), 2, 3):
+        return NotImplemented
+    y, sampling = empty(x.shape), (is_bilinear, fill_mode, fill_value)
+    place_all(task_count(8 * x.size, len(x)), y, x, x.shape, placements, sampling)
+    return y, lambda g, needs: NotImplemented
