@@ -229,12 +229,6 @@ def test_faults_in_several_inputs_and_targets_are_named(change, message, rng):
     assert model.optimizer.iterations == 0
 
 
-def test_a_train_step_is_never_ignored():
-    model = type("Own", (Chain,), {"train_step": print})([])
-    with pytest.raises(ValueError, match="train_step"):
-        model.compile("sgd", "mse")
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_a_copy_is_independent(name, rng):
     model, x, y = MODELS[name](tn, rng)

@@ -333,11 +333,11 @@ def test_a_layer_that_only_training_calls_is_trained_and_saved(backend, x, tmp_p
 @pytest.mark.parametrize(
     ("name", "use"),
     [
-        *[(name, "fit") for name in ("train_step", "compute_loss", "compute_metrics", "evaluate")],
-        *[(name, "evaluate") for name in ("test_step", "make_test_function", "reset_metrics")],
-        ("train_step", "train_on_batch"),
-        ("predict_step", "predict"),
-        ("predict_step", "predict_on_batch"),
+        ("evaluate", "fit"),
+        ("make_test_function", "evaluate"),
+        ("make_train_function", "train_on_batch"),
+        ("make_predict_function", "predict"),
+        ("make_predict_function", "predict_on_batch"),
         ("save_own_variables", "save"),
         ("build_from_config", "save"),
     ],
@@ -357,13 +357,8 @@ def test_other_methods_that_would_never_run(x):
     def own(base, **members):
         return type("Own", (base,), members)
 
-    for name in ("metrics", "losses"):
-        with pytest.raises(ValueError, match=f"Own.{name}"):
-            own(tn.Sequential, **{name: property(lambda self: [])})().compile("sgd", "mse")
-    with pytest.raises(ValueError, match=r"Own\.update_step"):
-        own(tn.optimizers.Adam, update_step=print)()
-    with pytest.raises(ValueError, match=r"Own\.result"):
-        network().compile(metrics=[own(tn.metrics.MeanSquaredError, result=lambda self: 0)()])
+    with pytest.raises(ValueError, match=r"Own\.scale_loss"):
+        own(tn.optimizers.Adam, scale_loss=print)()
     with pytest.raises(ValueError, match="no masking"):
         own(layers.Flatten, compute_mask=lambda self, x, mask: x != 0)()(x)
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Self
 
 from tinynet import cuts, nests
 from tinynet.autodiff import Tensor, as_tensor, backpropagate
@@ -20,6 +20,7 @@ from tinynet.ops.core import broadcast_to
 from tinynet.ops.shaping import moveaxis
 from tinynet.transforms import age, as_one
 
+UNRECORDED = "a GradientTape that was inside no other"
 recording_tapes: ContextVar[tuple["GradientTape", ...]] = ContextVar("tapes", default=())
 
 
@@ -183,10 +184,15 @@ class GradientTape:
         ends = set(graph) - passed
         with setting(ignored=ends - wanted):
             found = {x: g for x, g in backpropagate(output, seed, ends) if x in wanted}
-        if met := cuts.cuts_among(graph):
+        if met := {cut for cut in cuts.cuts_among(graph) if cut.cause != UNRECORDED}:
             for i, x in enumerate(wanted):
                 if cut := cuts.cut_off(x, met):
                     raise cut.error(cuts.name_of(x, i))
+        if not (mode.recording or mode.vmap):  # a constant for tapes; `tn.gradients` must be told
+            unrecorded = cuts.mark_unrecorded(graph, (), UNRECORDED)
+            found = {x: g.alias() for x, g in found.items()}
+            for g in found.values():
+                g.cuts_behind = unrecorded
         return found
 
 

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tinynet.backend import mode, on_device, setting
 
+if TYPE_CHECKING:
+    from tinynet.autodiff import Tensor
+
+# In the steps of `fit`, non-zero once one has failed. Those that run on must leave no trace either.
+halted: ContextVar["Tensor | None"] = ContextVar("halted", default=None)
 Undo = dict[int, tuple[object, dict[str, Any], dict[str, Any]]]  # a thing, its attributes, copies
 
 

@@ -52,8 +52,9 @@ class Metric(Configurable):
             # In float32, a count would stop growing at 2**24.
             self.total = self.add_weight(name="total", dtype="float64")
             self.count = self.add_weight(name="count", dtype="float64")
-            if self.is_plain_mean and is_overridden(self, "reset_state"):
-                self.reset_state()  # which may make further state
+        is_complete = self.is_plain_mean or type(self).__init__ is Metric.__init__
+        if is_complete and is_overridden(self, "reset_state"):
+            self.reset_state()  # which may make the state, where no later line of `__init__` does
 
     def add_variable(
         self,

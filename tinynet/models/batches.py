@@ -26,6 +26,11 @@ class Whole(Scaled):
         return np.asarray(self.values, dtype or self.dtype)
 
 
+def is_iterable(data: Any) -> bool:
+    """Whether it can only be gone through, unlike an array or a list."""
+    return hasattr(data, "__iter__") and not (isinstance(data, Sequence) or hasattr(data, "shape"))
+
+
 def as_rows(name: str, data: Any) -> Scaled:
     """Arrays, lists, pandas objects and memory maps, with one example in each row."""
     if data is None:
@@ -33,7 +38,7 @@ def as_rows(name: str, data: Any) -> Scaled:
     if is_tracked(data):
         cuts.refuse_inside_grad(data, "predict, evaluate or fit", cuts.CALL_THE_MODEL)
         cuts.note_exit([data], "predict, evaluate or fit", cuts.CALL_THE_MODEL)
-    if not isinstance(data, Sequence) and not hasattr(data, "shape") and hasattr(data, "__iter__"):
+    if is_iterable(data):
         raise ValueError(f"{name} must be an array, not a {type(data).__name__}.")
     values, divisor = (data.values, data.divisor) if isinstance(data, Scaled) else (data, 1)
     try:
@@ -54,10 +59,11 @@ class Batches(Watched):
 
     unwatched = frozenset({"_taken"})
 
-    def __init__(self, nest: Any, batch_size: int | None) -> None:
+    def __init__(self, nest: Any, batch_size: int | None, steps: int | None = None) -> None:
         self.sources, sources = nest, nests.flatten(nest)
-        self.rows = len(sources[0])
         self.batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
+        length = len(sources[0])
+        self.rows = min(length, (checked_steps(steps) or length) * self.batch_size)  # in one pass
         self.count = -(-self.rows // self.batch_size)
         arrays = [source.values for source in sources]
         # Whether a compiled step can fetch its own rows.
@@ -66,16 +72,36 @@ class Batches(Watched):
         self._place = placed if self.resident else np.asarray
         self._arrays = [self._place(x) for x in arrays]
         self._divisors = [divisor_of(x) for x in sources]
-        self._order = self._place(np.arange(self.rows))
+        self._order = self._place(np.arange(length))
         self._taken = 0
 
     def parts(self) -> list[object]:
         return [] if self.resident else [self._arrays]
 
-    def restart(self, order: np.ndarray | None = None, start: int = 0) -> None:
-        self._taken = start
-        if order is not None:
-            self._order[...] = self._place(order)
+    @property
+    def fingerprint(self) -> Any:
+        return self.sources
+
+    def arrange(self, shuffler: np.random.Generator | None, epoch: int) -> None:
+        """Without shuffling, an epoch that takes only some rows goes on from the one before."""
+        if shuffler:
+            self._order[...] = self._place(shuffler.permutation(len(self._order)))
+        elif self.rows < len(self._order):
+            self._order[...] = self._place(np.roll(np.arange(len(self._order)), -epoch * self.rows))
+
+    def restart(self) -> None:
+        self._taken = 0
+
+    def go_back_to(self, step: int) -> bool:
+        """Make the batch of this step, counting from 1, the next one."""
+        self._taken = (step - 1) * self.batch_size
+        return True
+
+    def has_more(self) -> bool:
+        return self._taken < self.rows
+
+    def finish(self) -> None:
+        """Arrays need not hear that a pass is over."""
 
     def refill(self, nest: Any) -> None:
         """Overwrite the arrays with others of the same shapes."""
@@ -103,6 +129,10 @@ class Batches(Watched):
             rows = self._order[advance() :][:size]
             batch = [wrap(converted(x[rows], by)) for x, by in zip(self._arrays, self._divisors)]
         return nests.pack(batch, self.sources)
+
+
+def checked_steps(steps: int | None) -> int | None:
+    return None if steps is None else positive("The number of steps", steps)
 
 
 def divisor_of(x: Scaled) -> float | None:

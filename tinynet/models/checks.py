@@ -19,6 +19,7 @@ from tinynet.trials import leaving_no_trace
 from tinynet.utils import Scaled
 
 PIECE = 1 << 20  # values looked at at once
+NO_LOSS = 'The model has no loss. Give compile one, such as loss="mse", or call add_loss in call.'
 
 
 class Examples(NamedTuple):
@@ -28,6 +29,28 @@ class Examples(NamedTuple):
 
     def rows(self, part: slice) -> "Examples":
         return nests.apply(lambda array: array[part], self)
+
+
+class Passed(dict[object, tuple[float, float]]):
+    """The range of the values that have passed a check, by their kind. A batch of a stream that
+    lies within it need not be tried."""
+
+    compiled_with: dict[str, Any] | None = None
+    objective: Objective
+
+    def objective_for(self, names: list[str], compiled_with: dict[str, Any]) -> Objective:
+        if compiled_with is not self.compiled_with or names != self.objective.outputs:
+            self.compiled_with, self.objective = compiled_with, Objective(names, **compiled_with)
+            self.clear()
+        return self.objective
+
+    def covers(self, kind: object, x: np.ndarray) -> bool:
+        """If not, the range now does, so the check must follow."""
+        key = kind, x.shape[1:], x.dtype.kind == "f" and bool((x != np.rint(x)).any())
+        low, high = self.get(key, (np.inf, -np.inf))
+        least, most = float(x.min()), float(x.max())
+        self[key] = min(low, least), max(high, most)
+        return low <= least and most <= high
 
 
 @contextmanager
@@ -41,7 +64,7 @@ def outside_steps(kernels: bool = False) -> Iterator[None]:
         yield
 
 
-def inputs(model: Network, x: Any) -> Any:
+def inputs(model: Network, x: Any, passed: Passed | None = None) -> Any:
     what = f"The input to {model.name!r}"
     if model.graph:
         parts = one_for_each(what, x, model.input_names, model.inputs[0].ndim)
@@ -59,6 +82,8 @@ def inputs(model: Network, x: Any) -> Any:
     x = with_integers_kept(model, x)
     if any(getattr(layer, "checks_values", False) for layer in model.walk()):
         arrays = nests.flatten(x)
+        if passed is not None and all([passed.covers(i, a.values) for i, a in enumerate(arrays)]):  # noqa: C419
+            return x
         rows = sorted({row for array in arrays for row in doubtful_rows(array.values, True)})
         with outside_steps(kernels=model.built and wants_kernels(model.weights, len(arrays[0]))):
             model(nests.apply(lambda array: np.asarray(array[rows]), x), training=False)
@@ -87,56 +112,88 @@ def one_for_each(what: str, data: Any, names: list[str], ndim: int) -> list[Any]
 
 
 def output_names(model: Network, outputs: Any) -> list[str]:
-    if model.graph:
-        return names_of(model.output)
+    return names_of(model.output) if model.graph else names_for(outputs)
+
+
+def names_for(outputs: Any) -> list[str]:
     count = len(nests.flatten(outputs))
     return list(outputs) if isinstance(outputs, dict) else [f"output_{i + 1}" for i in range(count)]
 
 
-def examples(
-    model: Any, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None
-) -> tuple[Examples, Objective]:
-    """The data as arrays that suit the model, and how the model is to be scored on them."""
+def refuse_uncompiled(model: Any) -> None:
     if model.compiled_with is None:
         raise ValueError(f"Call compile() on {model.name!r} first, to choose its loss.")
-    x = inputs(model, x)
+
+
+def examples(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    passed: Passed | None = None,
+) -> tuple[Examples, Objective]:
+    """The data as arrays that suit the model, and how the model is to be scored on them."""
+    refuse_uncompiled(model)
+    x = inputs(model, x, passed)
     outputs = model.outputs_for(x)
     try:
-        return matched(model, x, outputs, y, sample_weight, class_weight)
+        return matched(model, x, outputs, y, sample_weight, class_weight, passed)
     except ValueError:
         model.forget_outputs()
         if shapes_of(fresh := model.outputs_for(x)) == shapes_of(outputs):
             raise
-    return matched(model, x, fresh, y, sample_weight, class_weight)
+    return matched(model, x, fresh, y, sample_weight, class_weight, None)
 
 
 def matched(
-    model: Any, x: Any, outputs: Any, y: Any, sample_weight: Any, class_weight: Any
+    model: Any,
+    x: Any,
+    outputs: Any,
+    y: Any,
+    sample_weight: Any,
+    class_weight: Any,
+    passed: Passed | None,
 ) -> tuple[Examples, Objective]:
-    names, shapes = output_names(model, outputs), [s.shape[1:] for s in nests.flatten(outputs)]
-    first, objective = nests.flatten(x)[0], Objective(names, **model.compiled_with)
+    names, first = output_names(model, outputs), nests.flatten(x)[0]
+    objective = (Passed() if passed is None else passed).objective_for(names, model.compiled_with)
+    if not objective.losses:
+        raise ValueError(NO_LOSS)
+    data = Examples(
+        x, *targets_and_weights(model, outputs, y, sample_weight, objective, first.shape)
+    )
+    check_targets(model, outputs, data, objective, passed)
+    if class_weight is not None:
+        if data.weights or len(names) > 1:
+            raise ValueError("class_weight needs a model with one output, and no sample_weight.")
+        shape = nests.flatten(outputs)[0].shape[1:]
+        data = data._replace(weights={0: weights_by_class(class_weight, data.y[0], shape)})
+    return data, objective
 
+
+def targets_and_weights(
+    model: Any, outputs: Any, y: Any, sample_weight: Any, objective: Objective, inputs: Shape
+) -> tuple[dict[int, Scaled], dict[int, Scaled]]:
     what = f"The target of {model.name!r}"
-    given = one_for_each(what, y, names, len(shapes[0]))
+    given = one_for_each(what, y, objective.outputs, nests.flatten(outputs)[0].ndim - 1)
     targets = {term.output: as_rows(what, given[term.output]) for term in objective.terms}
     for target in targets.values():
-        if len(target) != len(first):
+        if len(target) != inputs[0]:
             raise ValueError(
                 f"Model {model.name!r} needs a target for each input, "
-                f"but the inputs have shape {first.shape} and the targets {target.shape}."
+                f"but the inputs have shape {inputs} and the targets {target.shape}."
             )
-    weights = row_weights(sample_weight, names, len(first))
-    check_targets(model, outputs, Examples(x, targets, weights), objective)
-    if class_weight is not None:
-        if weights or len(names) > 1:
-            raise ValueError("class_weight needs a model with one output, and no sample_weight.")
-        weights = {0: weights_by_class(class_weight, targets[0], shapes[0])}
-    return Examples(x, targets, weights), objective
+    return targets, row_weights(sample_weight, objective.outputs, inputs[0])
 
 
-def check_targets(model: Any, outputs: Any, data: Examples, objective: Objective) -> None:
+def check_targets(
+    model: Any, outputs: Any, data: Examples, objective: Objective, passed: Passed | None = None
+) -> None:
     shapes = [y.shape[1:] for y in nests.flatten(outputs)]
     for i, target in data.y.items():
+        kind = "target", i, shapes[i], i in data.weights and data.weights[i].shape[1:]
+        if passed is not None and passed.covers(kind, target.values):
+            continue
         try:
             try_targets(target, shapes[i], data.weights.get(i), objective, i)
         except ValueError as error:
@@ -145,7 +202,8 @@ def check_targets(model: Any, outputs: Any, data: Examples, objective: Objective
                 f"Targets of shape {target.shape} do not suit layer {name!r}, "
                 f"whose output has shape {(len(target), *shapes[i])}. {error}"
             ) from error
-    objective.checked_shapes.append(shapes_of(outputs))
+    if shapes_of(outputs) not in objective.checked_shapes:
+        objective.checked_shapes.append(shapes_of(outputs))
 
 
 def follow_outputs(model: Any, outputs: Any, data: Examples, objective: Objective) -> None:
@@ -207,7 +265,9 @@ def try_targets(
     factors = None if weights is None else Tensor(np.asarray(weights[rows], np.float32))
     with outside_steps():
         for term in objective.terms:
-            if term.output == output:
+            if term.output == output and term in objective.running:
+                objective.update(term, targets, outputs, factors)
+            elif term.output == output:
                 is_loss = term in objective.losses
                 per_example(term.function, targets, outputs, factors if is_loss else None)
 
@@ -226,26 +286,21 @@ def doubtful_rows(y: np.ndarray, are_labels: bool) -> list[int]:
     return [max(column, key=lambda pair: (np.isnan(pair[0]), pair[0]))[1] for column in zip(*found)]
 
 
-def hold_out(
-    model: Network, data: Examples, validation_data: Any, validation_split: float
-) -> tuple[Examples, Examples | None]:
-    """The examples to train on, and any to validate on."""
-    if validation_data is None:
-        return split(model, data, validation_split) if validation_split else (data, None)
-    if not isinstance(validation_data, list | tuple) or len(validation_data) not in (2, 3):
-        raise ValueError("validation_data must be (x, y) or (x, y, sample_weight).")
-    return data, examples(model, *validation_data)[0]
-
-
-def split(model: Network, data: Examples, validation_split: float) -> tuple[Examples, Examples]:
-    """The training and the validation rows. As in Keras, the last ones are held out."""
-    rows = len(nests.flatten(data.x)[0])
+def training_rows(data: Any, validation_split: float) -> int:
+    """As in Keras, the last rows are held out."""
+    rows = len(nests.flatten(data)[0])
     cut = int(rows * (1 - validation_split))
     if not 0 < cut < rows:
         raise ValueError(
             f"validation_split={validation_split} must leave some of the {rows} rows for "
             "training and some for validation."
         )
+    return cut
+
+
+def split(model: Network, data: Examples, validation_split: float) -> tuple[Examples, Examples]:
+    """The training and the validation rows."""
+    cut = training_rows(data, validation_split)
     outputs = nests.flatten(model.outputs_for(data.x))
     for i, y in data.y.items():
         if (labels := class_labels(y.values, outputs[i].shape)) is not None:

@@ -1,10 +1,12 @@
 """Saying why training stopped."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tinynet import seeds
 from tinynet.autodiff import Node, Tensor, backpropagate, by_rerunning
 from tinynet.backend import setting
 from tinynet.layers.layer import Layer
@@ -33,6 +35,25 @@ def failure(halted: int, title: str, losses: Tensor | None, model: Layer) -> Flo
         f"The loss is finite, but its gradient is NaN or infinite {when}.{cause} "
         "Train inside `with tn.detect_anomaly():` to see the line and the values."
     )
+
+
+class Draws:
+    """How far the random streams had got before each run of steps. A run has several only if all
+    their Python is skipped, so those draw equally often."""
+
+    def __init__(self, model: Layer) -> None:
+        self.streams = list(dict.fromkeys([seeds.stream, *model.key_streams()]))
+        self.marks: list[tuple[int, list[int]]] = []
+
+    def mark(self, steps_done: int) -> None:
+        self.marks.append((steps_done, [stream.count for stream in self.streams]))
+
+    def go_back_to(self, step: int, is_done: bool) -> None:
+        """To just before or just after this step, counting from 1."""
+        runs = itertools.pairwise(self.marks)
+        (start, before), (stop, after) = next(run for run in runs if run[1][0] >= step)
+        for stream, first, last in zip(self.streams, before, after):
+            stream.count = first + (last - first) // (stop - start) * (step - 1 + is_done - start)
 
 
 def culprit(losses: Tensor, weights: Sequence[Variable]) -> Node | None:
@@ -73,7 +94,8 @@ class Blame:
 
 def refuse_broken_weights(model: Layer, title: str) -> None:
     """A finite gradient can still overflow a weight, and an epoch's last step would hide it."""
-    if not np.isfinite(np.concatenate([w.read().ravel() for w in model.weights])).all():
+    arrays = [w.read().ravel() for w in model.weights]
+    if arrays and not np.isfinite(np.concatenate(arrays)).all():
         raise FloatingPointError(
             f"The weights are NaN or infinite after the last step of {title.lower()}. "
             "Lower the learning rate."

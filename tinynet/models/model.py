@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,32 +11,33 @@ import numpy as np
 
 from tinynet import losses, nests, optimizers, seeds
 from tinynet import metrics as metric_functions
-from tinynet.arguments import refuse_unsupported
+from tinynet.arguments import positive, refuse_unsupported
 from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
 from tinynet.layers.layer import saving
-from tinynet.models import checks
 from tinynet.models.batches import Batches
 from tinynet.models.failures import refuse_broken_weights
-from tinynet.models.network import Network
+from tinynet.models.loops import Feeder
 from tinynet.models.one_batch import train_on
 from tinynet.models.prediction import call_on_one, is_one_example, predict
 from tinynet.models.progress import Progress, progress_for
-from tinynet.models.training import Loop, weights_to_train
+from tinynet.models.steps import Steps
+from tinynet.models.streams import NoBatches
+from tinynet.models.training import Loop
 from tinynet.origins import refuse_overridden
+from tinynet.utils.py_dataset import unpack_x_y_sample_weight
 
-# What Keras's loops would call or read. `SCORING` is part of both `fit` and `evaluate`.
-SCORING = "compute_loss compute_metrics get_metrics_result reset_metrics metrics losses"
-TRAINING, TESTING = "train_step make_train_function", "test_step make_test_function"
-OWN_LOOP = "Write a loop with tn.gradients."
+FUNCTIONS = "make_train_function make_test_function", "Override train_step or test_step."
 
 
-class Model(Network):
+class Model(Steps):
     """`Model(inputs, outputs)`, or the base of a class with a `call` of its own."""
+
+    unwatched = Steps.unwatched | {"stop_evaluating", "stop_predicting"}
+    stop_evaluating = stop_predicting = False
 
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, **named)
-        self.optimizer: Any = None
-        self.compiled_with: dict[str, Any] | None = None
+        self.optimizer = self.compiled_with = None
         self.shuffle_seed = seeds.next_seed()
         self.stop_training = False
         self.metrics_names: list[str] = []
@@ -61,22 +63,22 @@ class Model(Network):
         loss: Any = None,
         loss_weights: Any = None,
         metrics: Any = None,
-        weighted_metrics: None = None,
+        weighted_metrics: Any = None,
         run_eagerly: bool = False,
         **others: Any,
     ) -> None:
         """Choose how to train. Each argument is a name, an object or a function; for a model with
         several outputs, it may be a list of those or a dict by the outputs' names."""
-        refuse_unsupported("compile", weighted_metrics=weighted_metrics, **others)
-        refuse_overridden(self, f"{TRAINING} {TESTING} {SCORING}", OWN_LOOP)
-        if not isinstance(metrics, list | tuple | dict | None):
-            raise ValueError(f"metrics must be a list, such as [{metrics!r}].")
-        for get, given in ((losses.get, loss), (metric_functions.for_fit, metrics)):
-            for each in filter(None, nests.flatten(given)):
-                get(each)  # a misspelt name fails now
-        self.optimizer, self.loss = optimizers.get(optimizer), loss
-        self.run_eagerly = bool(run_eagerly)
-        self.compiled_with = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics}
+        refuse_unsupported("compile", **others)
+        refuse_overridden(self, *FUNCTIONS)
+        for each in filter(None, nests.flatten(loss)):
+            losses.get(each)  # a misspelt name fails now
+        chosen = {"loss": loss, "loss_weights": loss_weights, "metrics": checked_metrics(metrics)}
+        if weighted_metrics:
+            chosen["weighted_metrics"] = checked_metrics(weighted_metrics)
+        self.optimizer = None if optimizer is None else optimizers.get(optimizer)
+        self.loss = getattr(self, "loss", None) if loss is None else loss  # it may be a user's
+        self.run_eagerly, self.compiled_with = bool(run_eagerly), chosen
 
     def fit(
         self,
@@ -87,49 +89,63 @@ class Model(Network):
         verbose: int | str = "auto",
         callbacks: Sequence[Callback] | None = None,
         validation_split: float = 0.0,
-        validation_data: Sequence[Any] | None = None,
+        validation_data: Any = None,
         shuffle: bool = True,
         class_weight: dict[int, float] | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
-        *,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         validation_batch_size: int | None = None,
-        **others: Any,
+        validation_freq: int | Sequence[int] = 1,
     ) -> History:
-        """Train for `epochs` passes over the examples."""
-        refuse_unsupported("fit", **others)
-        refuse_overridden(self, f"{TRAINING} {TESTING} {SCORING}", OWN_LOOP)
+        """Train for `epochs` passes over arrays, or over any iterable of batches given as `x`."""
+        refuse_overridden(self, *FUNCTIONS)
         if validation_data is not None or validation_split:
             refuse_overridden(self, "evaluate", "To validate with it, call it from a callback.")
-        data, objective = checks.examples(self, x, y, sample_weight, class_weight)
-        data, held_out = checks.hold_out(self, data, validation_data, validation_split)
-        if held_out and class_weight is not None and validation_data is None:
-            held_out = held_out._replace(weights={})  # class weights are for training alone
-        weights_to_train(self)  # fails now if there are none, before any callback has run
-        training = Loop(self, Batches(data, batch_size), objective, self.optimizer)
-        validation_batch_size = validation_batch_size or batch_size
-        validation = held_out and Loop(self, Batches(held_out, validation_batch_size), objective)
+        if not isinstance(due := validation_freq, Sequence):
+            due = range(0, epochs + 1, positive("validation_freq", due))
+        feeder, given = Feeder(self, class_weight), (x, y, sample_weight)
+        validation, test_size = None, validation_batch_size or batch_size
+        if validation_split and validation_data is None:
+            data, held_out = feeder.split(given, validation_split)
+            training = feeder.loop(Batches(data, batch_size, steps_per_epoch), training=True)
+            validation = feeder.loop(Batches(held_out, test_size, validation_steps), training=False)
+        else:
+            training = feeder.loop(feeder.source(given, batch_size, steps_per_epoch, True), True)
+        if validation_data is not None:
+            if not feeder.is_own and hasattr(validation_data, "shape"):
+                raise ValueError("validation_data must be (x, y) or (x, y, sample_weight).")
+            given = unpack_x_y_sample_weight(validation_data)
+            validation = test_loop(self, given, test_size, validation_steps)
 
-        history, self.stop_training, self.metrics_names = History(), False, objective.names
+        history, self.stop_training = History(), False
         params = {"epochs": epochs, "steps": training.batches.count, "verbose": verbose}
         history.set_params(params)
         self.history = copy.copy(history)  # shares the record, but will not refer back to us
         listeners = CallbackList([*nests.flatten(callbacks or ()), history], self, params)
         listeners.send("on_train_begin", {})
-        first = listeners.resume(initial_epoch, (data, held_out, batch_size, shuffle))
+        held_out = validation and validation.batches.fingerprint
+        run = training.batches.fingerprint, held_out, batch_size, shuffle
+        first = listeners.resume(initial_epoch, run)
         logs: Logs = {}
         for epoch in range(first, epochs):
             if self.stop_training:
                 break
             listeners.send("on_epoch_begin", epoch, {})
-            # Counting steps, not epochs, gives a second call of `fit` new orders too.
-            generator = np.random.default_rng([self.shuffle_seed, self.optimizer.iterations])
-            order = generator.permutation(training.batches.rows) if shuffle else None
-            title = f"Epoch {epoch + 1}/{epochs}"
-            with progress_for("train", listeners, title, training.batches, verbose) as progress:
-                logs = training.run(progress, order)
+            shuffler = np.random.default_rng([self.shuffle_seed, *training.age(epoch)])
+            training.batches.arrange(shuffler if shuffle else None, epoch)
+            title, steps = f"Epoch {epoch + 1}/{epochs}", training.batches.count
+            with progress_for("train", listeners, title, steps, verbose) as progress:
+                try:
+                    logs = training.run(progress)
+                except NoBatches as error:
+                    warnings.warn(f"Training stopped before {title.lower()}. {error}", stacklevel=2)
+                    break
                 refuse_broken_weights(self, title)
-                if validation:
+                training.leave_scores()
+                self.metrics_names = list(logs)
+                if validation and epoch + 1 in due:
                     scores, _ = run_test(validation, listeners, title, verbose=0)
                     logs |= {f"val_{name}": value for name, value in scores.items()}
             progress.summarise(logs)
@@ -144,28 +160,30 @@ class Model(Network):
         batch_size: int | None = None,
         verbose: int | str = "auto",
         sample_weight: Any = None,
-        *,
+        steps: int | None = None,
         callbacks: Sequence[Callback] | None = None,
         return_dict: bool = False,
-        **others: Any,
     ) -> Any:
         """The loss or, if there are metrics, a list of the loss and the metrics."""
-        refuse_unsupported("evaluate", **others)
-        refuse_overridden(self, f"{TESTING} {SCORING}", OWN_LOOP)
-        data, objective = checks.examples(self, x, y, sample_weight)
-        loop, self.metrics_names = Loop(self, Batches(data, batch_size), objective), objective.names
+        refuse_overridden(self, *FUNCTIONS)
+        loop = test_loop(self, (x, y, sample_weight), batch_size, steps)
         params = {"epochs": 1, "steps": loop.batches.count, "verbose": verbose}
         listeners = CallbackList(nests.flatten(callbacks or ()), self, params)
         logs, progress = run_test(loop, listeners, "Evaluation", verbose)
         progress.summarise(logs)
+        self.metrics_names = list(logs)
         return as_result(logs, return_dict)
 
     def predict(
-        self, x: Any, batch_size: int | None = None, verbose: int | str = "auto", **others: Any
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Sequence[Callback] | None = None,
     ) -> Any:
         """The outputs for all of `x`, computed a batch at a time."""
-        refuse_unsupported("predict", **others)
-        return predict(self, x, batch_size, verbose)
+        return predict(self, x, batch_size, verbose, steps, callbacks)
 
     def train_on_batch(
         self,
@@ -176,17 +194,16 @@ class Model(Network):
         return_dict: bool = False,
     ) -> Any:
         """One update. Returns this batch's scores from before it."""
-        refuse_overridden(self, f"{TRAINING} {SCORING}", OWN_LOOP)
-        data, objective = checks.examples(self, x, y, sample_weight, class_weight)
-        logs, self.metrics_names = train_on(self, data, objective), objective.names
+        refuse_overridden(self, *FUNCTIONS)
+        logs = train_on(self, (x, y, sample_weight), class_weight)
+        self.metrics_names = list(logs)
         return as_result(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """`evaluate`, with all of `x` as one batch."""
-        rows = len(nests.flatten(checks.inputs(self, x))[0])
-        return self.evaluate(x, y, rows, 0, sample_weight, return_dict=return_dict)
+        return self.evaluate(x, y, sys.maxsize, 0, sample_weight, return_dict=return_dict)
 
     def predict_on_batch(self, x: Any) -> Any:
         """`predict`, with all of `x` as one batch."""
@@ -211,12 +228,33 @@ class Model(Network):
             print(f"Saved artifact at '{filepath}'.")
 
 
+def checked_metrics(given: Any) -> Any:
+    """A misspelt name fails now, and the name of a class gets its instance."""
+
+    def checked(each: Any) -> Any:
+        is_an_instance = each and isinstance(
+            metric_functions.for_fit(each), metric_functions.Metric
+        )
+        return metric_functions.get(each) if is_an_instance else each
+
+    if not isinstance(given, list | tuple | dict | None):
+        raise ValueError(f"metrics must be a list, such as [{given!r}].")
+    return nests.apply(checked, given)
+
+
+def test_loop(model: Model, given: Any, batch_size: int | None, steps: int | None) -> Loop:
+    feeder = Feeder(model)
+    return feeder.loop(feeder.source(given, batch_size, steps, fit=False), training=False)
+
+
 def run_test(
     loop: Loop, listeners: CallbackList, title: str, verbose: int | str
 ) -> tuple[Logs, Progress]:
+    loop.model.stop_evaluating = False
     listeners.send("on_test_begin", {})
-    with progress_for("test", listeners, title, loop.batches, verbose) as progress:
+    with progress_for("test", listeners, title, loop.batches.count, verbose) as progress:
         logs = loop.run(progress)
+    loop.leave_scores()
     listeners.send("on_test_end", logs)
     return logs, progress
 
@@ -224,4 +262,5 @@ def run_test(
 def as_result(logs: Logs, return_dict: bool) -> Any:
     if return_dict:
         return logs
-    return list(logs.values()) if len(logs) > 1 else logs["loss"]
+    values = list(logs.values())
+    return values[0] if len(values) == 1 else values

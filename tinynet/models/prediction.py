@@ -1,7 +1,7 @@
 """A model's outputs for new inputs."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,31 +9,45 @@ import numpy as np
 
 from tinynet import backend, cuts, nests, ops
 from tinynet.arguments import positive
-from tinynet.autodiff import Tensor, wrap
+from tinynet.autodiff import Tensor, as_tensor, wrap
 from tinynet.backend import Array, mode
+from tinynet.callbacks.callback import Callback, CallbackList
 from tinynet.compiler.function import jit
 from tinynet.compiler.shortcuts import skipping
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import enclosing
 from tinynet.models import checks
-from tinynet.models.batches import divisor_of
+from tinynet.models.batches import Batches, divisor_of
 from tinynet.models.network import Network
-from tinynet.models.progress import VERBOSE, Progress
+from tinynet.models.own_loop import as_given, with_gaps
+from tinynet.models.progress import VERBOSE, Progress, progress_for
+from tinynet.models.streams import Source, Stream, is_stream
 from tinynet.models.training import stepping, wants_kernels
-from tinynet.origins import refuse_overridden
+from tinynet.origins import is_overridden, refuse_overridden
 from tinynet.utils import Scaled
+from tinynet.utils.py_dataset import pack_x_y_sample_weight, unpack_x_y_sample_weight
 
 MOST_KEPT, MOST_BYTES = 4, 64 << 20  # predictors that a model keeps, and the buffers of each
 
 
-def predict(model: Network, x: Any, batch_size: int | None, verbose: int | str) -> Any:
+def predict(
+    model: Network,
+    x: Any,
+    batch_size: int | None,
+    verbose: int | str,
+    steps: int | None,
+    callbacks: Sequence[Callback] | None,
+) -> Any:
     batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
+    is_plain = steps is None and not callbacks
     is_one_batch = type(x) is np.ndarray and x.shape[:1] <= (batch_size,) and verbose in VERBOSE
-    known = is_one_batch and model.kept.get("predictors", {}).get((x.shape, x.dtype))
+    known = is_plain and is_one_batch and model.kept.get("predictors", {}).get((x.shape, x.dtype))
     if known and (outputs := known.at_once(model, x)) is not None:
         return outputs
 
-    refuse_overridden(model, "predict_step make_predict_function", "Put its work in call.")
+    refuse_overridden(model, "make_predict_function", "Override predict_step.")
+    if not is_plain or is_stream(x) or is_overridden(model, "predict_step"):
+        return predict_by_steps(model, source_for(model, x, batch_size, steps), verbose, callbacks)
     data = checks.inputs(model, x)
     if not model.built:
         model.infer(data)
@@ -55,6 +69,54 @@ def predict(model: Network, x: Any, batch_size: int | None, verbose: int | str) 
     if is_one_batch and not any(getattr(each, "checks_values", False) for each in model.walk()):
         model.kept["predictors"][x.shape, x.dtype] = predictor if predictor.is_small else None
     return results.arrays
+
+
+def source_for(model: Network, x: Any, batch_size: int, steps: int | None) -> Source:
+    is_own, passed = is_overridden(model, "predict_step"), checks.Passed()
+
+    def prepare(batch: Any) -> Any:
+        if is_own:
+            return as_given(batch)
+        data = checks.inputs(model, unpack_x_y_sample_weight(batch)[0], passed)
+        if not model.built:
+            model.infer(data)
+        return pack_x_y_sample_weight(data)
+
+    if is_stream(x):
+        return Stream(x, steps, prepare)
+    return Batches(prepare(pack_x_y_sample_weight(x)), batch_size, steps)
+
+
+def predict_by_steps(
+    model: Any, batches: Source, verbose: int | str, callbacks: Sequence[Callback] | None
+) -> Any:
+    params = {"epochs": 1, "steps": batches.count, "verbose": verbose}
+    listeners = CallbackList(nests.flatten(callbacks or ()), model, params)
+    step = jit(lambda size: model.predict_step(with_gaps(batches.take(size))))
+    parts, model.stop_predicting = [], False
+    listeners.send("on_predict_begin", {})
+    batches.restart()
+    with progress_for("predict", listeners, "Prediction", batches.count, verbose) as progress:
+        while batches.has_more() and progress.stride(1):
+            with stepping(model, batches.rows, batches.batch_size, training=False):
+                outputs = step(batches.next_run(1)[0])
+            parts.append([as_tensor(y).numpy() for y in nests.flatten(outputs)])
+            if progress.advance(1):
+                logs = {"outputs": nests.pack(parts[-1], outputs)}
+                progress.show(logs if progress.has_callbacks else {})
+    batches.finish()
+    listeners.send("on_predict_end", {})
+    cuts.note_prediction(model.weights)
+    return nests.pack(map(joined, zip(*parts, strict=True)), outputs)
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise ValueError(
+            f"predict joins the batches' outputs row by row, but their rows have the shapes "
+            f"{sorted(shapes)}. Call the model itself."
+        )
+    return np.concatenate(parts) if parts[0].ndim else np.stack(parts)
 
 
 class Predictor:

@@ -4,18 +4,21 @@ import sys
 import time
 from typing import Any
 
+import numpy as np
+
 from tinynet.callbacks.callback import CallbackList, Logs
 from tinynet.interrupts import uninterrupted
-from tinynet.models.batches import Batches
 
 SECONDS_BETWEEN_LOOKS = 0.1
 VERBOSE = ("auto", 0, 1, 2)
+BAR = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {remaining} left{postfix}"
+STOPS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
 class Progress:
     has_callbacks = False
 
-    def __init__(self, title: str, steps: int, verbose: int | str) -> None:
+    def __init__(self, title: str, steps: int | None, verbose: int | str) -> None:
         if verbose not in VERBOSE:
             raise ValueError(f'verbose must be "auto", 0, 1 or 2, not {verbose!r}.')
         self.title, self.steps, self.verbose = title, steps, verbose
@@ -24,14 +27,14 @@ class Progress:
         self.bar: Any = None
 
     def __enter__(self) -> "Progress":
-        if self.verbose in ("auto", 1) and self.steps > 1:
+        if self.verbose in ("auto", 1) and self.steps != 1:
             with uninterrupted():
                 from tqdm import tqdm
 
             self.bar = tqdm(
                 desc=self.title,
                 total=self.steps,
-                bar_format="{desc} {n_fmt}/{total_fmt} |{bar:20}| {remaining} left{postfix}",
+                bar_format=BAR if self.steps else "{desc} {n_fmt}{postfix}",
                 file=sys.stdout,
                 leave=False,
                 mininterval=SECONDS_BETWEEN_LOOKS if sys.stdout.isatty() else 1,  # spares logs
@@ -64,7 +67,7 @@ class Progress:
     def summarise(self, logs: Logs) -> None:
         if self.verbose:
             seconds = time.perf_counter() - self.began
-            parts = [self.title, f"{seconds:.2f}s", f"{1000 * seconds / self.steps:.3g} ms/step"]
+            parts = [self.title, f"{seconds:.2f}s", f"{1000 * seconds / self.done:.3g} ms/step"]
             print(" - ".join(filter(None, [*parts, describe(logs)])), flush=True)
 
 
@@ -78,7 +81,7 @@ class HookedProgress(Progress):
         self.phase, self.listeners = phase, listeners
 
     def stride(self, previous: int) -> int:
-        if self.phase == "train" and self.done and self.listeners.model.stop_training:
+        if self.done and getattr(self.listeners.model, STOPS[self.phase]):
             return 0
         self.listeners.send(f"on_{self.phase}_batch_begin", self.done, {})
         return 1
@@ -88,22 +91,35 @@ class HookedProgress(Progress):
         return True
 
     def show(self, logs: Logs) -> None:
-        super().show(logs)
+        super().show({} if self.phase == "predict" else logs)
         self.listeners.send(f"on_{self.phase}_batch_end", self.done - 1, logs)
 
 
 def progress_for(
-    phase: str, listeners: CallbackList, title: str, batches: Batches, verbose: int | str
+    phase: str, listeners: CallbackList, title: str, steps: int | None, verbose: int | str
 ) -> Progress:
-    """`phase` is "train" or "test"."""
-    prefixes = ("on_train", "on") if phase == "train" else ("on_test",)
+    """`phase` is "train", "test" or "predict"."""
+    prefixes = ("on_train", "on") if phase == "train" else (f"on_{phase}",)
     if listeners.define(*(f"{on}_batch_{end}" for on in prefixes for end in ("begin", "end"))):
-        return HookedProgress(phase, listeners, title, batches.count, verbose)
-    return Progress(title, batches.count, verbose)
+        return HookedProgress(phase, listeners, title, steps, verbose)
+    return Progress(title, steps, verbose)
+
+
+def as_logs(results: dict[str, Any]) -> Logs:
+    """Numbers, or arrays where a metric has several values. A dict among them is spread out."""
+    logs: dict[str, Any] = {}
+    for name, value in results.items():
+        if isinstance(value, dict):
+            logs |= as_logs(value)
+        else:
+            array = value.numpy() if hasattr(value, "numpy") else np.asarray(value)
+            logs[name] = float(array.item()) if array.size == 1 else array
+    return logs
 
 
 def describe(logs: Logs) -> str:
+    means = {name: np.mean(value) for name, value in logs.items()}
     return " - ".join(
         f"{name}: {value:{'.4f' if abs(value) > 1e-3 or value == 0 else '.3e'}}"
-        for name, value in logs.items()
+        for name, value in means.items()
     )

@@ -1,12 +1,12 @@
 """The training loop: a step, and a pass of steps over the data."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend, cuts, nests
+from tinynet import backend, cuts, nests, trials
 from tinynet.autodiff import Tensor, wrap
 from tinynet.backend import mode
 from tinynet.callbacks.callback import Logs
@@ -15,14 +15,13 @@ from tinynet.compiler.shortcuts import relies_on, skippable
 from tinynet.layers.layer import FLOAT32, Layer
 from tinynet.layers.variable import Variable
 from tinynet.models import checks, failures
-from tinynet.models.batches import Batches
 from tinynet.models.network import Network
 from tinynet.models.objective import Objective
-from tinynet.models.progress import Progress
+from tinynet.models.progress import Progress, as_logs
+from tinynet.models.streams import Source
 from tinynet.ops.stepping import halt_unless_finite, tally
-from tinynet.seeds import KeyStream
 from tinynet.transforms import checked_pass
-from tinynet.trials import leaving_no_trace
+from tinynet.utils.registry import assigned
 
 ByOutput = dict[int, Tensor]
 
@@ -31,15 +30,15 @@ class Loop:
     """Runs a model over batches and scores it. With an optimizer, it trains the model too."""
 
     def __init__(
-        self, model: Any, batches: Batches, objective: Objective, optimizer: Any = None
+        self, model: Any, batches: Source, objective: Objective, optimizer: Any = None
     ) -> None:
         self.model, self.batches, self.objective = model, batches, objective
         self.optimizer, self.training = optimizer, optimizer is not None
         self.compiled_with = model.compiled_with
-        self.title = ""  # of the present pass
+        self.title, self.rows_done, self.steps_done = "", 0, 0  # of the present pass
         self.stride = 1  # how many steps were last taken in one go
         # These stay on the device, so that a step never waits for the host.
-        self.totals = wrap(backend.xp.zeros(len(objective.names)))
+        self.totals = wrap(backend.xp.zeros(len(objective.tallied)))
         self.steps = wrap(backend.xp.zeros((), np.int64))
         self.halted = wrap(backend.xp.zeros((), np.int64))  # see `failures.failure`
         self.compiled = jit(Loop.step)
@@ -99,28 +98,46 @@ class Loop:
         """A GPU is asked only when the scores are."""
         return self.training and backend.xp is np and bool(self.halted)
 
-    def run(self, progress: Progress, order: np.ndarray | None = None) -> Logs:
+    def run(self, progress: Progress) -> Logs:
         """One pass over the data. Returns the mean of each score."""
-        self.batches.restart(order)
-        self.objective.reset_metrics()
-        for counter in (self.totals, self.steps, self.halted):
-            counter.read(may_change=True).fill(0)
+        self.title, self.rows_done, self.steps_done = progress.title, 0, 0
+        self.batches.restart()
+        self.reset()
         self.compiled.start_counting_again()
-        self.title, rows_done = progress.title, 0
-        draws_before = {stream: stream.count for stream in self.model.key_streams()}
-        while rows_done < self.batches.rows and (stride := progress.stride(self.stride)):
+        while self.batches.has_more() and (stride := progress.stride(self.stride)):
             self.stride = stride
-            if not rows_done or progress.has_callbacks:
+            if not self.steps_done or progress.has_callbacks:
                 self.follow_callbacks()
             size, times = self.batches.next_run(stride)
-            with stepping(self.model, self.batches.rows, self.batches.batch_size, self.training):
-                left = times
-                while left and not self.has_failed():
-                    left -= self.compiled.repeat(left, size, self, size)[1]
-            rows_done += size * times
+            with self.stepping():
+                self.take_steps(size, times)
+            self.rows_done += size * times
             if progress.advance(times) or self.has_failed():
-                progress.show(self.means(rows_done, draws_before))
-        return self.means(rows_done, draws_before)
+                progress.show(self.means())
+        self.batches.finish()
+        return self.means()
+
+    def reset(self) -> None:
+        self.draws, self.held_metrics = failures.Draws(self.model), self.model.held_metrics()
+        self.objective.reset_metrics()
+        for metric in self.held_metrics:
+            metric.reset_state()
+        for counter in (self.totals, self.steps, self.halted):
+            counter.read(may_change=True).fill(0)
+
+    def age(self, epoch: int) -> list[int]:
+        """For the shuffle. Counting steps, not epochs, gives a second `fit` new orders too."""
+        return [self.model.optimizer.iterations]
+
+    def stepping(self) -> AbstractContextManager[None]:
+        return stepping(self.model, self.batches.rows, self.batches.batch_size, self.training)
+
+    def take_steps(self, size: int, times: int) -> None:
+        last = self.steps_done + times
+        with assigned(trials.halted, self.halted if self.training else None):
+            while self.steps_done < last and not self.has_failed():
+                self.draws.mark(self.steps_done)
+                self.steps_done += self.compiled.repeat(last - self.steps_done, size, self, size)[1]
 
     def follow_callbacks(self) -> None:
         """They may have changed anything, and even have compiled the model again."""
@@ -128,7 +145,8 @@ class Loop:
             self.compiled_with, before = self.model.compiled_with, self.objective
             self.objective = Objective(before.outputs, **self.compiled_with)
             self.compiled.forget()
-            if self.objective.names != before.names:
+            self.objective.reset_metrics()
+            if self.objective.tallied != before.tallied or self.objective.names != before.names:
                 raise ValueError("A callback compiled other metrics. Do that between calls of fit.")
             data = self.batches.sources
             checks.check_targets(self.model, self.model.outputs_for(data.x), data, self.objective)
@@ -141,30 +159,31 @@ class Loop:
             self.in_use = in_use
             self.compiled.forget()
 
-    def means(self, rows: int, draws_before: dict[KeyStream, int]) -> Logs:
+    def means(self) -> Logs:
         if self.training and self.halted:
-            raise self.late_failure(draws_before)
-        return self.objective.logs((self.totals.numpy() / rows).tolist())
+            raise self.late_failure()
+        self.draws.marks.clear()
+        logs = self.objective.logs((self.totals.numpy() / self.rows_done).tolist())
+        return as_logs(logs | {metric.name: metric.result() for metric in self.held_metrics})
 
-    def late_failure(self, draws_before: dict[KeyStream, int]) -> FloatingPointError:
+    def leave_scores(self) -> None:
+        """In the model's metrics, where Keras would have them."""
+        sums = dict(zip(self.objective.tallied, self.totals.numpy().tolist()))
+        self.model.scoring.take_over(self.objective, sums, self.rows_done)
+
+    def late_failure(self) -> FloatingPointError:
         """Compiled steps run on past a failure, updating nothing. Take back what they counted."""
-        halted, steps = self.halted.item(), self.steps.item()
-        self.optimizer.iterations -= steps - abs(halted) + 1
-        draws = {stream: (stream.count - count) // steps for stream, count in draws_before.items()}
-        for stream, count in draws_before.items():
-            stream.count = count + draws[stream] * (abs(halted) - 1)
-        losses = self.losses_at(-halted) if halted < 0 else None
-        for stream, count in draws.items():
-            stream.count += count
+        halted = self.halted.item()
+        self.optimizer.iterations -= self.steps_done - abs(halted) + 1
+        self.draws.mark(self.steps_done)
+        self.draws.go_back_to(abs(halted), is_done=False)
+        losses = self.losses_again() if halted < 0 and self.batches.go_back_to(-halted) else None
+        self.draws.go_back_to(abs(halted), is_done=True)
         with np.errstate(all="ignore"):
             return failures.failure(halted, self.title, losses, self.model)
 
-    def losses_at(self, step: int) -> Tensor:
-        self.batches.restart(start=(step - 1) * self.batches.batch_size)
-        with (
-            leaving_no_trace(),
-            stepping(self.model, self.batches.rows, self.batches.batch_size, training=True),
-        ):
+    def losses_again(self) -> Tensor:
+        with trials.leaving_no_trace(), self.stepping():
             x, y, row_weights = self.batches.take(self.batches.next_run(1)[0])
             return self.score(self.model(x, training=True), y, row_weights, self.added_losses())
 

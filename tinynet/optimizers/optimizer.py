@@ -4,23 +4,53 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from tinynet import backend, own, trials
+from tinynet import backend, initializers, own, trials
 from tinynet.arguments import Configurable, look_up, refuse_unsupported
 from tinynet.autodiff import Tensor, as_tensor, wrap
 from tinynet.backend import mode
 from tinynet.compiler.function import jit
+from tinynet.compiler.lazy import run_rule
 from tinynet.compiler.shortcuts import skipping
+from tinynet.layers.variable import Variable
 from tinynet.ops import update
 from tinynet.ops.stepping import halt_unless_finite
 from tinynet.optimizers.rules import apply_rule, checked_rule
 from tinynet.optimizers.schedules import LearningRateSchedule
 from tinynet.origins import is_overridden, refuse_overridden
 
-KERAS_HOOKS = "update_step finalize_variable_values scale_loss"
+KERAS_HOOKS = "finalize_variable_values scale_loss"
+NOT_FINITE = (
+    "The gradient for {} is NaN or infinite, so no weight was changed. Run the step inside "
+    "`with tn.detect_anomaly():` to find the op."
+)
+
+
+class Updates:
+    """Those of one compiled `train_step`. A look at their gradients would split its program, so
+    they note the first that is not finite, and change nothing from then on."""
+
+    def __init__(self) -> None:
+        self.halted = wrap(backend.xp.zeros((), np.int64))  # minus the update's number
+        self.made: list[tuple[Optimizer, int, Tensor]] = []  # with `iterations` and a weight
+
+    def failure(self) -> FloatingPointError | None:
+        """At the end of the step."""
+        made, self.made = self.made, []
+        if not (made and (number := -self.halted.item())):
+            return None
+        self.halted.read(may_change=True).fill(0)
+        for optimizer, iterations, _ in made[number - 1 :][::-1]:
+            optimizer.iterations = iterations
+        first = getattr(made[number - 1][2], "path", "weight 0")
+        return FloatingPointError(NOT_FINITE.format(f"{first}, or for a weight updated with it,"))
+
+
+unchecked_updates: ContextVar[Updates | None] = ContextVar("updates", default=None)
 
 
 class Rate(float):
@@ -37,12 +67,17 @@ class Rate(float):
 
 class Optimizer(Configurable):
     """The base of optimizers, which clips gradients, decays weights and keeps the state. Subclasses
-    name their state in `slots` and give their formula in `rule`."""
+    name their state in `slots` and give their formula in `rule`; or else, as in Keras, they define
+    `build` and `update_step`."""
 
     slots: tuple[str, ...] = ()  # the names of the arrays of state that each weight has
     unwatched = frozenset(
         ["iterations", "learning_rate", "state", "first_settings", "_compiled", "_halted"]
     )
+
+    def __init_subclass__(cls) -> None:
+        if "build" in vars(cls):
+            cls.build = building_once(cls.build)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -56,7 +91,7 @@ class Optimizer(Configurable):
         **others: Any,
     ) -> None:
         refuse_unsupported(type(self).__name__, **others)
-        refuse_overridden(self, KERAS_HOOKS, "Define rule(), which gives the formula.")
+        refuse_overridden(self, KERAS_HOOKS, "Put its work in update_step.")
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise ValueError("Give only one of clipnorm, clipvalue and global_clipnorm.")
         self.name = name or type(self).__name__.lower()
@@ -110,7 +145,7 @@ class Optimizer(Configurable):
 
     def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
         """The formula, and the constants that end its arguments."""
-        raise NotImplementedError(f"{type(self).__name__} must define rule().")
+        raise NotImplementedError(f"{type(self).__name__} must define rule() or update_step().")
 
     def step_size(self) -> float:
         """The formula's `rate` at step number `iterations`, counting from 1."""
@@ -124,6 +159,91 @@ class Optimizer(Configurable):
                     raise ValueError("Only weights can be optimized, not the results of ops.")
                 self.state[w] = [Tensor(np.zeros(w.shape, w.dtype)) for _ in self.slots]
 
+    @property
+    def built(self) -> bool:
+        """Whether it has met any weights."""
+        return bool(self.state)
+
+    @built.setter
+    def built(self, value: bool) -> None: ...  # a subclass's `build` may say what is so anyway
+
+    @property
+    def variables(self) -> list[Tensor]:
+        """The number of steps, the learning rate unless a schedule sets it, then the state."""
+        rate = [] if callable(self.rate_or_schedule) else [np.float32(self.learning_rate)]
+        numbers = [as_tensor(x) for x in (self.iterations, *rate)]
+        return [*numbers, *(slot for slots in self.state.values() for slot in slots)]
+
+    def add_variable(
+        self,
+        shape: Sequence[int],
+        initializer: Any = "zeros",
+        dtype: Any = None,
+        *,
+        name: str | None = None,
+    ) -> Variable:
+        """In `build`, make state that belongs to no one weight."""
+        return self._add_slot(next(iter(self.state), None), shape, initializer, dtype, name)
+
+    def add_variable_from_reference(
+        self, reference_variable: Tensor, name: str | None = None, initializer: Any = "zeros"
+    ) -> Variable:
+        """In `build`, make state with the shape and type of a weight."""
+        w = reference_variable
+        return self._add_slot(w, w.shape, initializer, w.dtype, name)
+
+    def add_optimizer_variables(
+        self, trainable_variables: Sequence[Tensor], name: Any, initializer: Any = "zeros"
+    ) -> Any:
+        """A list with a variable for each weight; for a list of names, a tuple of such lists."""
+        names = [name] if isinstance(name, str) else name
+        fills = initializer if isinstance(initializer, list | tuple) else [initializer] * len(names)
+        made = [
+            [self.add_variable_from_reference(w, *pair) for pair in zip(names, fills, strict=True)]
+            for w in trainable_variables
+        ]
+        columns = tuple(map(list, zip(*made)))
+        return columns[0] if isinstance(name, str) else columns
+
+    def _add_slot(self, w: Any, shape: Any, initializer: Any, dtype: Any, name: Any) -> Variable:
+        if w not in self.state:
+            raise ValueError("Make an optimizer's variables in build, after super().build(...).")
+        values = initializers.get(initializer)(tuple(shape), dtype="float32")
+        slot = Variable(np.asarray(values, dtype or "float32"), trainable=False, name=name)
+        self.state[w].append(slot)
+        return slot
+
+    def _get_variable_index(self, variable: Tensor) -> int:
+        """Its place among the weights that `build` was given."""
+        if len(places := vars(self).setdefault("_places", {})) != len(self.state):
+            places.update((w, i) for i, w in enumerate(self.state))
+        return places[variable]
+
+    def assign(self, variable: Tensor, value: Any) -> None:
+        """In `update_step`: variable = value."""
+        variable.assign(value)
+
+    def assign_add(self, variable: Tensor, value: Any) -> None:
+        """In `update_step`: variable += value."""
+        variable.assign(variable + value)
+
+    def assign_sub(self, variable: Tensor, value: Any) -> None:
+        """In `update_step`: variable -= value."""
+        variable.assign(variable - value)
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        """Change one weight, here by `rule`. It is called only if a subclass overrides it."""
+        self.iterations += 1  # as `step_size` counts
+        try:
+            rate = self.rate_at(self.iterations - 1)
+            step_size = as_tensor(learning_rate, variable) * (rate and self.step_size() / rate)
+        finally:
+            self.iterations -= 1
+        (rule, constants), state = checked_rule(self), self.state[variable][: len(self.slots)]
+        news = run_rule(rule, (variable, gradient, *state, step_size), constants)
+        for old, new in zip((variable, *state), news):
+            old.assign(new)
+
     def apply(
         self, grads: Sequence[Any], trainable_variables: Sequence[Tensor] | None = None
     ) -> None:
@@ -132,7 +252,8 @@ class Optimizer(Configurable):
         pairs = [(g, w) for g, w in zip(grads, trainable_variables, strict=True) if g is not None]
         if not pairs:
             raise ValueError("There are no gradients to apply. Call backward() first.")
-        self.build([w for _, w in pairs])
+        has_own_step = is_overridden(self, "update_step")
+        self.build(list(trainable_variables) if has_own_step else [w for _, w in pairs])
         weights, slopes = [w for _, w in pairs], [as_tensor(g) for g, _ in pairs]
         for w, g in zip(weights, slopes):
             if g.shape != w.shape:
@@ -141,6 +262,9 @@ class Optimizer(Configurable):
         try:
             if mode.halted is not None:  # `fit` looks after the checks
                 self.update_weights(slopes, weights, mode.halted)
+            elif mode.trace and (updates := unchecked_updates.get()) and not has_own_step:
+                updates.made.append((self, steps, weights[0]))
+                self.update_unless_halted(slopes, weights, updates.halted, len(updates.made))
             elif backend.wants_kernels(weights, 0):
                 self._compiled(self, slopes, weights)
             else:
@@ -159,22 +283,30 @@ class Optimizer(Configurable):
 
     @property
     def obeys_halted(self) -> bool:
-        return not (is_overridden(self, "apply") or is_overridden(self, "apply_gradients"))
+        return not any(is_overridden(self, x) for x in ("apply", "apply_gradients", "update_step"))
+
+    def update_unless_halted(
+        self, slopes: list[Tensor], weights: list[Tensor], halted: Tensor, number: int
+    ) -> None:
+        def check_and_update(slopes: list[Tensor]) -> None:
+            halt_unless_finite(slopes, as_tensor(number), halted)
+            self.update_weights(slopes, weights, halted)
+
+        tensors = [id(x) for w in weights for x in (w, *self.state[w])]
+        skipping((self,), (id(halted), number, *tensors), check_and_update, slopes)
 
     def checked_update(self, slopes: list[Tensor], weights: list[Tensor]) -> None:
-        def check_and_update(slopes: list[Tensor]) -> None:
+        steps = self.iterations
+        if mode.trace and own.is_own(self):  # one program does it all
+            self.update_unless_halted(slopes, weights, self._halted, 1)
+            self.refuse_unless_finite(slopes, weights, steps)
+        else:
             halt_unless_finite(slopes, as_tensor(1), self._halted)
-            if not (mode.trace and own.is_own(self)):  # or else one program does it all
-                self.refuse_unless_finite(slopes, weights, steps)
+            self.refuse_unless_finite(slopes, weights, steps)
             self.update_weights(slopes, weights, self._halted)
 
-        steps = self.iterations
-        tensors = [id(x) for w in weights for x in (w, *self.state[w])]
-        skipping((self,), tuple(tensors), check_and_update, slopes)
-        self.refuse_unless_finite(slopes, weights, steps)
-
     def update_weights(self, slopes: list[Tensor], weights: list[Tensor], halted: Tensor) -> None:
-        rule, constants = checked_rule(self)
+        formula = None if is_overridden(self, "update_step") else checked_rule(self)
         groups = [(w, g, *self.state[w]) for w, g in zip(weights, self.clipped(slopes))]
         dtype = np.result_type(np.float32, weights[0].dtype)
         for w in weights:
@@ -183,7 +315,14 @@ class Optimizer(Configurable):
         if decay := self.weight_decay:
             share = backend.varying(lambda: decay * this.rate_at(this.iterations), dtype)
             update.update(update.decay, [group[:2] for group in groups], share, (), halted)
-        apply_rule(rule, groups, backend.varying(lambda: this._advance(), dtype), constants, halted)
+        if formula:
+            rate = backend.varying(lambda: this._advance(), dtype)
+            return apply_rule(formula[0], groups, rate, formula[1], halted)
+        with backend.setting(recording=False, cut=None, precision=dtype):
+            rate = as_tensor(self.rate_at(self.iterations))
+            for w, g, *_ in groups:
+                self.update_step(g, w, rate)
+        self.iterations += 1
 
     def clipped(self, slopes: list[Tensor]) -> list[Tensor]:
         if self.clipnorm:
@@ -197,11 +336,7 @@ class Optimizer(Configurable):
             self._halted.read(may_change=True).fill(0)
             self.iterations = steps
             i = next(i for i, g in enumerate(slopes) if not np.isfinite(g.read()).all())
-            raise FloatingPointError(
-                f"The gradient for {getattr(weights[i], 'path', f'weight {i}')} is NaN or "
-                "infinite, so no weight was changed. Run the step inside "
-                "`with tn.detect_anomaly():` to find the op."
-            )
+            raise FloatingPointError(NOT_FINITE.format(getattr(weights[i], "path", f"weight {i}")))
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Tensor]]) -> None:
         """`apply`, for pairs of a gradient and its weight."""
@@ -211,6 +346,26 @@ class Optimizer(Configurable):
     def _advance(self) -> float:
         self.iterations += 1
         return self.step_size()
+
+
+def building_once(build: Callable[..., None]) -> Any:
+    """A `build` in Keras's manner makes all of the state anew, for all of the weights."""
+
+    @functools.wraps(build)
+    def build_unless_built(self: Optimizer, variables: Iterable[Tensor]) -> None:
+        variables = list(variables)
+        if not (self.state and is_overridden(self, "update_step")):
+            with backend.setting(undo=None):
+                build(self, variables)
+            Optimizer.build(self, variables)
+        elif unknown := [w for w in variables if w not in self.state]:
+            name = getattr(unknown[0], "path", "one of these weights")
+            raise ValueError(
+                f"{type(self).__name__} was built without {name}. "
+                "Make a new optimizer, or first call its build with all of the weights."
+            )
+
+    return build_unless_built
 
 
 def refuse_late_momentum(optimizer: Any) -> None:
