@@ -131,8 +131,8 @@ def edited(tmp_path, name, attribute, old, new):
 
 def test_an_optimizer_that_tinynet_lacks_only_stops_training(tmp_path):
     x, y, notes = notes_on(name := "2.2.4/images.h5")
-    model = load_model(edited(tmp_path, name, "training_config", "SGD", "Adadelta"))
-    with pytest.raises(ValueError, match=r"'Adadelta'.*compile it"):
+    model = load_model(edited(tmp_path, name, "training_config", "SGD", "Ftrl"))
+    with pytest.raises(ValueError, match=r"'Ftrl'.*compile it"):
         model.fit(x, y, verbose=0)
     assert_agree(model.evaluate(x, y, verbose=0), notes["scores"])
     model.save(tmp_path / "again.keras")

@@ -10,6 +10,7 @@ with uninterrupted():
         activations,
         backend,
         callbacks,
+        config,
         constraints,
         datasets,
         initializers,

@@ -242,3 +242,25 @@ def epsilon() -> float:
 def image_data_format() -> str:
     """Always "channels_last": images are (batch, height, width, channels)."""
     return "channels_last"
+
+
+def fixed(current: Callable[[], object]) -> Callable[[object], None]:
+    def set_value(value: object) -> None:
+        """An error, unless that is its value already."""
+        if value != current():
+            raise ValueError(f"tinynet's {current.__name__} is always {current()!r}.")
+
+    return set_value
+
+
+set_floatx, set_epsilon, set_image_data_format = map(fixed, (floatx, epsilon, image_data_format))
+
+
+def get_value(x: Any) -> Any:
+    """The value of a tensor or a learning rate, in NumPy; anything else as it is."""
+    return x.numpy()[()] if hasattr(x, "numpy") else x
+
+
+def set_value(x: Any, value: Any) -> None:
+    """`x.assign(value)`, for a variable or a learning rate."""
+    x.assign(value)

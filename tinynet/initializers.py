@@ -211,6 +211,12 @@ KINDS += [RandomUniform, RandomNormal, TruncatedNormal, *Preset.__subclasses__()
 BY_NAME = {kind.__name__: kind for kind in KINDS}
 BY_NAME |= {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
 
+constant, zeros, ones, identity, orthogonal = Constant, Zeros, Ones, Identity, Orthogonal
+random_uniform, random_normal, truncated_normal = RandomUniform, RandomNormal, TruncatedNormal
+glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
+glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
+variance_scaling = VarianceScaling
+
 
 def get(identifier: str | Callable[..., object]) -> Callable[..., Any]:
     """An initializer from its name or its class; any other callable as it is."""

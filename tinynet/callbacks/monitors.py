@@ -11,6 +11,10 @@ from tinynet import nests
 from tinynet.arguments import look_up
 from tinynet.callbacks.callback import Callback, Logs
 
+LOWER_IS_BETTER = (
+    r"(loss|error|crossentropy|mae|mse|bce|mape|msle|kld|divergence|hinge|huber|cosh|poisson)$"
+)
+
 
 class Monitor(Callback):
     """Follows one of the logged values, and knows which way is better."""
@@ -36,9 +40,9 @@ class Monitor(Callback):
         kind = kinds.get(self.monitor.removeprefix("val_"), self.monitor)
         if self._sign:
             sign = self._sign
-        elif re.search(r"(accuracy|acc)$", kind, re.IGNORECASE):
+        elif re.search(r"(accuracy|acc|auc|precision|recall|similarity)$", kind, re.IGNORECASE):
             sign = 1
-        elif re.search(r"(loss|error|crossentropy|mae|mse|bce)$", kind, re.IGNORECASE):
+        elif re.search(LOWER_IS_BETTER, kind, re.IGNORECASE):
             sign = -1
         else:
             raise ValueError(f'Is a higher {self.monitor} better? Pass mode="max" or mode="min".')

@@ -6,11 +6,56 @@ from tinynet import losses, targets
 from tinynet.arguments import look_up
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.losses import (
+    KLD,
+    MAE,
+    MAPE,
+    MSE,
+    MSLE,
     binary_crossentropy,
     categorical_crossentropy,
+    categorical_hinge,
+    hinge,
+    huber,
+    kl_divergence,
+    kld,
+    kullback_leibler_divergence,
+    log_cosh,
+    mae,
+    mape,
     mean_absolute_error,
+    mean_absolute_percentage_error,
     mean_squared_error,
+    mean_squared_logarithmic_error,
+    mse,
+    msle,
+    poisson,
     sparse_categorical_crossentropy,
+    squared_hinge,
+)
+from tinynet.metrics.confusion import (
+    AUC,
+    FalseNegatives,
+    FalsePositives,
+    Precision,
+    Recall,
+    TrueNegatives,
+    TruePositives,
+)
+from tinynet.metrics.further import (
+    Accuracy,
+    CategoricalHinge,
+    CosineSimilarity,
+    Hinge,
+    KLDivergence,
+    LogCoshError,
+    MeanAbsolutePercentageError,
+    MeanSquaredLogarithmicError,
+    Poisson,
+    SparseTopKCategoricalAccuracy,
+    SquaredHinge,
+    TopKCategoricalAccuracy,
+    sparse_top_k_categorical_accuracy,
+    top_k_categorical_accuracy,
 )
 from tinynet.metrics.metric import Mean, MeanMetricWrapper, Metric, NamedMetric, Sum
 from tinynet.ops.loss import binary_hits, hits
@@ -137,7 +182,18 @@ BY_NAME: dict[str, Any] = {  # a function, or a class of which each use makes a 
     "categorical_accuracy": categorical_accuracy,
     "sparse_categorical_accuracy": sparse_categorical_accuracy,
     "root_mean_squared_error": RootMeanSquaredError,
+    "top_k_categorical_accuracy": top_k_categorical_accuracy,
+    "sparse_top_k_categorical_accuracy": sparse_top_k_categorical_accuracy,
+    "auc": AUC,
+    "precision": Precision,
+    "recall": Recall,
+    "true_positives": TruePositives,
+    "true_negatives": TrueNegatives,
+    "false_positives": FalsePositives,
+    "false_negatives": FalseNegatives,
+    "log_cosh_error": LogCoshError,
     **losses.BY_NAME,
+    "cosine_similarity": CosineSimilarity,  # the loss is its negative
 }
 
 

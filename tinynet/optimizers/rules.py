@@ -8,7 +8,8 @@ from typing import Any
 from tinynet.autodiff import Tensor, wrap
 from tinynet.backend import Array
 from tinynet.compiler.lazy import run_rule
-from tinynet.ops.update import RULES, Arrays, Rule, replace, update
+from tinynet.ops.update import Arrays, Rule, replace, update
+from tinynet.origins import is_ours
 
 
 def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
@@ -20,7 +21,7 @@ def checked_rule(optimizer: Any) -> tuple[Rule, tuple[float, ...]]:
         raise TypeError(f"{whose}.slots must be a tuple of names: ({optimizer.slots!r},).")
     rule, constants, names = found[0], tuple(found[1]), ["w", *optimizer.slots]
     arguments = ["w", "g", *optimizer.slots, "rate", *map(repr, constants)]
-    if rule in RULES and rule.__code__.co_argcount == len(arguments):
+    if is_ours(rule) and rule.__code__.co_argcount == len(arguments):
         return rule, constants
     if optimizer.weight_decay:  # which comes first, and changes the weights
         refuse_other_arguments(whose, rule, arguments)
@@ -61,7 +62,7 @@ def refuse_other_arguments(whose: str, rule: Rule, arguments: list[str]) -> None
 def apply_rule(
     rule: Rule, groups: Sequence[tuple[Tensor, ...]], rate: Array, constants: Any, halted: Tensor
 ) -> None:
-    if rule in RULES:
+    if is_ours(rule):
         update(rule, groups, rate, constants, halted)
         return
     step_size = wrap(rate.copy())

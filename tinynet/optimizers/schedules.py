@@ -1,6 +1,8 @@
 """Learning rates that depend on the number of steps taken."""
 
+import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tinynet.arguments import Configurable
@@ -70,4 +72,65 @@ class CosineDecay(Decay):
         return peak * (self.alpha + (1 - self.alpha) * cosine)
 
 
-BY_NAME = {kind.__name__: kind for kind in (CosineDecay, ExponentialDecay, InverseTimeDecay)}
+@dataclass
+class PolynomialDecay(Decay):
+    """Falls to `end_learning_rate` as (1 - step / decay_steps) ** power. With `cycle`, decay_steps
+    grows to its next multiple whenever it is passed."""
+
+    end_learning_rate: float = 0.0001
+    power: float = 1.0
+    cycle: bool = False
+    name: str = "PolynomialDecay"
+
+    def __call__(self, step: int) -> float:
+        periods = step / self.decay_steps
+        done = periods / max(math.ceil(periods), 1) if self.cycle else min(periods, 1)
+        fall = self.initial_learning_rate - self.end_learning_rate
+        return self.end_learning_rate + fall * (1 - done) ** self.power
+
+
+@dataclass
+class CosineDecayRestarts(LearningRateSchedule):
+    """Half a cosine again and again, each `t_mul` times as long and `m_mul` times as high."""
+
+    initial_learning_rate: float
+    first_decay_steps: float
+    t_mul: float = 2.0
+    m_mul: float = 1.0
+    alpha: float = 0.0
+    name: str = "SGDRDecay"
+
+    def __post_init__(self) -> None:
+        if not (self.first_decay_steps > 0 and self.t_mul >= 1):
+            raise ValueError("first_decay_steps must be above 0, and t_mul at least 1.")
+
+    def __call__(self, step: int) -> float:
+        left, length = float(step), self.first_decay_steps
+        restarts, left = divmod(left, length) if self.t_mul == 1 else (0, left)
+        while left >= length:
+            restarts, left, length = restarts + 1, left - length, length * self.t_mul
+        cosine = self.m_mul**restarts * (1 + math.cos(math.pi * left / length)) / 2
+        return self.initial_learning_rate * (self.alpha + (1 - self.alpha) * cosine)
+
+
+@dataclass
+class PiecewiseConstantDecay(LearningRateSchedule):
+    """values[i] up to and including step boundaries[i], and then the last value."""
+
+    boundaries: Sequence[float]
+    values: Sequence[float]
+    name: str = "PiecewiseConstant"
+
+    def __post_init__(self) -> None:
+        self.boundaries, self.values = tuple(self.boundaries), tuple(self.values)
+        if len(self.values) != len(self.boundaries) + 1:
+            raise ValueError("There must be one more of values than of boundaries.")
+        if [*self.boundaries] != sorted(self.boundaries):
+            raise ValueError(f"boundaries must be in rising order, not {self.boundaries}.")
+
+    def __call__(self, step: int) -> float:
+        return self.values[bisect.bisect_left(self.boundaries, step)]
+
+
+KINDS = (*Decay.__subclasses__(), CosineDecayRestarts, PiecewiseConstantDecay)
+BY_NAME = {kind.__name__: kind for kind in KINDS}
