@@ -59,5 +59,7 @@ def version() -> str:
 
 
 absent.install()
-own.declare([ops, *filter(inspect.ismodule, vars(ops).values()), activations, losses, metrics])
+_further = losses.base, losses.further, metrics.further, optimizers.further
+_ops = ops, *filter(inspect.ismodule, vars(ops).values())
+own.declare([*_ops, activations, losses, metrics, *_further])
 backend.set_backend_from_environment()

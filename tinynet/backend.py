@@ -244,16 +244,19 @@ def image_data_format() -> str:
     return "channels_last"
 
 
-def fixed(current: Callable[[], object]) -> Callable[[object], None]:
-    def set_value(value: object) -> None:
-        """An error, unless that is its value already."""
-        if value != current():
-            raise ValueError(f"tinynet's {current.__name__} is always {current()!r}.")
-
-    return set_value
+def refuse_other(setting: Callable[[], object], value: object) -> None:
+    if value != setting():
+        raise ValueError(f"tinynet's {setting.__name__} is always {setting()!r}.")
 
 
-set_floatx, set_epsilon, set_image_data_format = map(fixed, (floatx, epsilon, image_data_format))
+def set_floatx(value: str) -> None:
+    """An error, unless it is "float32"."""
+    refuse_other(floatx, value)
+
+
+def set_image_data_format(data_format: str) -> None:
+    """An error, unless it is "channels_last"."""
+    refuse_other(image_data_format, data_format)
 
 
 def get_value(x: Any) -> Any:

@@ -1,6 +1,6 @@
 """Hooks into training."""
 
-from tinynet.callbacks.callback import Callback, CallbackList, History, LambdaCallback, Logs
+from tinynet.callbacks.callback import Callback, History, LambdaCallback, Logs
 from tinynet.callbacks.checkpoints import BackupAndRestore, ModelCheckpoint
 from tinynet.callbacks.loggers import CSVLogger, TensorBoard
 from tinynet.callbacks.monitors import EarlyStopping, LearningRateScheduler, ReduceLROnPlateau
