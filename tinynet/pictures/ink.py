@@ -120,8 +120,10 @@ def enlarged(image: np.ndarray, step: int, shape: tuple[int, ...]) -> np.ndarray
 
 def pen_width(is_ink: np.ndarray) -> float:
     """A stroke's area is its width times half its outline."""
-    solid = np.pad(is_ink, 1).astype(np.float32)
-    return float(2 * solid.sum() / np.hypot(*np.gradient(solid)).sum())
+    solid = np.zeros(np.add(is_ink.shape, 4), np.float32)
+    solid[2:-2, 2:-2] = is_ink
+    slopes = solid[2:, 1:-1] - solid[:-2, 1:-1], solid[1:-1, 2:] - solid[1:-1, :-2]
+    return float(4 * solid.sum() / np.sqrt(slopes[0] ** 2 + slopes[1] ** 2).sum())
 
 
 def typical(values: Sequence[float], weights: Sequence[float] | np.ndarray) -> float:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from tinynet.pictures.ink import (
     spread,
     typical,
 )
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 MOST_BLOTS = 10_000
 
@@ -36,6 +41,15 @@ class Mark:
         self.height, self.width = self.ink.shape
         self.bottom, self.right = self.top + self.height, self.left + self.width
         self.size, self.weight = max(self.ink.shape), float(self.ink.sum())
+
+    @cached_property
+    def points(self) -> "KDTree":
+        """Where the ink is in the picture: all of a small mark's, and a sample of a large one's."""
+        from scipy.spatial import KDTree
+
+        places = np.flatnonzero(self.ink > 0.2 * self.peak)
+        rows, columns = np.divmod(places[:: 1 + len(places) // 3000], self.width)
+        return KDTree(np.stack([rows + self.top, columns + self.left], 1))
 
     @cached_property
     def pen(self) -> float:
@@ -135,21 +149,30 @@ def mended(marks: list[Mark]) -> list[Mark]:
     ):  # as a share of a digit's height; the nearest first
         height = usual_height(marks)
         marks = sorted(marks, key=lambda mark: -mark.weight)
-        boxes = np.array([(m.top, m.left, m.bottom, m.right) for m in marks])
+        boxes = np.array([(m.top, m.left, m.bottom, m.right) for m in marks], order="F")
         is_free = np.ones(len(marks), bool)
         for i in range(len(marks)):
             tried = ~is_free | (np.arange(len(marks)) <= i)
             while is_free[i]:
-                gaps = np.maximum(boxes[:, :2] - boxes[i, 2:], boxes[i, :2] - boxes[:, 2:]).max(1)
+                gaps = np.maximum(
+                    *np.maximum(boxes[:, :2] - boxes[i, 2:], boxes[i, :2] - boxes[:, 2:]).T
+                )
                 room = 1.5 + reach * max(height, min(marks[i].size, 1.5 * height), marks[i].height)
                 if not len(near := np.flatnonzero((gaps <= room) & ~tried)):
                     break
-                tried[j := near[gaps[near].argmin()]] = True
-                if belong_together(marks[i], marks[j], room, height if is_free.sum() > 6 else None):
-                    m = marks[i] = joined([marks[i], marks[j]])
-                    boxes[i], is_free[j] = (m.top, m.left, m.bottom, m.right), False
+                # Crumbs may be thousands, so they join all at once; other strokes, one at a time.
+                batch = [j for j in near if is_a_crumb(marks[j], marks[i])]
+                tried[batch := batch or [near[gaps[near].argmin()]]] = True
+                usual = height if is_free.sum() > 6 else None
+                if own := [j for j in batch if belong_together(marks[i], marks[j], room, usual)]:
+                    m = marks[i] = joined([marks[j] for j in (i, *own)])
+                    boxes[i], is_free[own] = (m.top, m.left, m.bottom, m.right), False
         marks = [mark for mark, is_kept in zip(marks, is_free) if is_kept]
     return marks
+
+
+def is_a_crumb(mark: Mark, of: Mark) -> bool:
+    return mark.size < 0.15 * of.size
 
 
 def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
@@ -159,7 +182,10 @@ def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
     if usual and max(height, width) > max(1.7 * usual, 1.1 * a.size):
         return False
     shared = (a.width + b.width - width) / min(a.width, b.width)  # of the narrower one's columns
-    distance, is_crumb = distance_between(a, b), b.size < 0.15 * a.size
+    distance, is_crumb = (
+        a.points.query(b.points.data[:: 1 + b.points.n // 200])[0].min(),
+        is_a_crumb(b, a),
+    )
     if distance > (room / 2 if is_crumb else room):
         return False
     if min(a.height, b.height) > 0.75 * height:  # side by side, unless they all but touch
@@ -172,16 +198,6 @@ def belong_together(a: Mark, b: Mark, room: float, usual: float | None) -> bool:
     if shared > 0.4 or is_a_bar or is_crumb:
         return width < 1.7 * height or width < 1.1 * max(a.width, b.width)
     return distance < 2 + 0.15 * height and width < 1.1 * height and not has_a_loop(a, b)
-
-
-def distance_between(a: Mark, b: Mark) -> float:
-    from scipy import spatial
-
-    places = []
-    for mark in (a, b):
-        rows, columns = np.nonzero(mark.ink > 0.2 * mark.peak)
-        places.append(np.c_[rows + mark.top, columns + mark.left])
-    return float(spatial.KDTree(places[0]).query(places[1][:: 1 + len(places[1]) // 300])[0].min())
 
 
 def has_a_loop(*marks: Mark) -> bool:
@@ -218,18 +234,15 @@ def in_rows(marks: list[Mark]) -> list[list[Mark]]:
     """From the left, each digit joins the row whose end it is most level with. Rows may slope."""
     middles = np.array([complex(m.left + m.right, m.top + m.bottom) / 2 for m in marks])
     slope = slope_of(middles, usual_height(marks))
-    level = dict(zip(marks, middles.imag - slope * middles.real))
+    level = dict(zip(marks, (middles.imag - slope * middles.real).tolist()))
     rows: list[list[Mark]] = []
+    ends: list[tuple[float, int]] = []  # of each row: the level and height of its last digits
     for mark in sorted(marks, key=lambda m: m.left + m.right):
-        misses = [
-            abs(np.mean([level[m] for m in row[-3:]]) - level[mark])
-            / max(mark.height, *(m.height for m in row[-3:]))
-            for row in rows
-        ]
-        if misses and min(misses) < 0.6:
-            rows[np.argmin(misses)].append(mark)
-        else:
-            rows.append([mark])
+        misses = [abs(at - level[mark]) / max(mark.height, height) for at, height in ends]
+        if not misses or min(misses) >= 0.6:
+            rows, ends, misses = [*rows, []], [*ends, (0, 0)], [*misses, 0]
+        (row := rows[n := misses.index(min(misses))]).append(mark)
+        ends[n] = fmean(level[m] for m in row[-3:]), max(m.height for m in row[-3:])
     return sorted(rows, key=lambda row: np.mean([level[mark] for mark in row]))
 
 
