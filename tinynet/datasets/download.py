@@ -3,12 +3,14 @@
 import gzip
 import hashlib
 import os
-import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import pooch
+
+from tinynet.utils.downloads import download
 
 
 def cache_of(dataset: str) -> Path:
@@ -25,7 +27,7 @@ def cached_folder(dataset: str, sums: Mapping[str, str], mirrors: Sequence[str])
         failures = [f"{path} is damaged"] if path.exists() else []
         for mirror in mirrors:
             try:
-                download(mirror + path.name, path, sha256)
+                download(mirror + path.name, path, partial(is_sound, sha256=sha256))
                 break
             except OSError as error:
                 failures.append(f"{mirror}: {error}")
@@ -35,17 +37,6 @@ def cached_folder(dataset: str, sums: Mapping[str, str], mirrors: Sequence[str])
                 f"Put {', '.join(f'{each}.gz' for each in sums)} in {folder}."
             )
     return folder
-
-
-def download(url: str, path: Path, sha256: str) -> None:
-    """The file gets its name only once it is whole and checked."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        arriving = Path(scratch, path.name)
-        pooch.HTTPDownloader(progressbar=True)(url, str(arriving), None)
-        if not is_sound(arriving, sha256):
-            raise OSError("what arrived is not the expected file")
-        arriving.replace(path)
 
 
 def is_sound(path: Path, sha256: str) -> bool:

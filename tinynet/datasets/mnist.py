@@ -7,6 +7,7 @@ from tinynet.datasets import idx
 CLASS_NAMES = tuple("0123456789")
 
 
-def load_data() -> tuple[idx.Split, idx.Split]:
-    """60,000 training and 10,000 test images of 28x28, with their labels."""
+def load_data(path: str = "mnist.npz") -> tuple[idx.Split, idx.Split]:
+    """60,000 training and 10,000 test images of 28x28, with their labels. `path` names Keras's
+    cached copy; the same images are here without one."""
     return idx.load_folder(Path(__file__).with_name("mnist_files"))

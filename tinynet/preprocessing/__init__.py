@@ -1,3 +1,4 @@
-"""Where older scripts look for `pad_sequences`."""
+"""`image.ImageDataGenerator`, and where older scripts look for some of `utils`."""
 
-from tinynet.preprocessing import sequence
+from tinynet.preprocessing import image, sequence
+from tinynet.utils import image_dataset_from_directory, timeseries_dataset_from_array

@@ -1,4 +1,4 @@
-"""Seeding, and preparing arrays for a model."""
+"""Seeding, and preparing arrays, files and pictures for a model."""
 
 import random
 from dataclasses import dataclass, replace
@@ -10,12 +10,23 @@ from numpy.typing import ArrayLike, DTypeLike
 from tinynet import ops, seeds
 from tinynet.autodiff import holds_tracked
 from tinynet.layers.layer import name_counts
-from tinynet.preprocessing.sequence import pad_sequences
+from tinynet.utils.downloads import get_file
+from tinynet.utils.image_folders import image_dataset_from_directory
+from tinynet.utils.images import array_to_img, img_to_array, load_img, save_img
+from tinynet.utils.progbar import Progbar
+from tinynet.utils.py_dataset import (
+    PyDataset,
+    Sequence,
+    pack_x_y_sample_weight,
+    unpack_x_y_sample_weight,
+)
 from tinynet.utils.registry import (
     custom_object_scope,
     get_custom_objects,
     register_keras_serializable,
 )
+from tinynet.utils.rows import split_dataset, timeseries_dataset_from_array
+from tinynet.utils.sequences import pad_sequences
 
 chosen_seed: int | None = None
 
