@@ -221,7 +221,7 @@ def test_wrapping_rolls_a_single_image(backend, rng):
         (lambda: layers.BatchNormalization(axis=2), (8,), "axis=2"),
         (lambda: layers.LSTM(4), (8,), "return_sequences=True"),
         (lambda: layers.GRU(4, stateful=True), (8, 8), "stateful"),
-        (lambda: layers.Embedding(4, 2, mask_zero=True), (8,), "mask_zero"),
+        (lambda: layers.Embedding(4, 2, lora_rank=2), (8,), "lora_rank"),
         (lambda: layers.Add(), (8,), "list of tensors"),
         (lambda: layers.RandomZoom(1.5), (8, 8, 1), "height_factor"),
         (lambda: layers.RandomRotation(0.1), (8, 8), "needs 4 axes"),  # not one image of a batch

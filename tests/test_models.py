@@ -207,7 +207,7 @@ def test_faults_in_the_wiring_are_named():
     with pytest.raises(ValueError, match="Two layers are named 'twin'"):
         tn.Model(a, layers.Dense(1, name="twin")(layers.Dense(1, name="twin")(a)))
     with pytest.raises(TypeError, match="Layer subclass"):
-        tn.ops.exp(a)
+        np.asarray(a)
 
 
 @pytest.mark.parametrize(

@@ -359,8 +359,6 @@ def test_other_methods_that_would_never_run(x):
 
     with pytest.raises(ValueError, match=r"Own\.scale_loss"):
         own(tn.optimizers.Adam, scale_loss=print)()
-    with pytest.raises(ValueError, match="no masking"):
-        own(layers.Flatten, compute_mask=lambda self, x, mask: x != 0)()(x)
 
 
 def test_methods_that_are_called(backend, x):

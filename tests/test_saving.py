@@ -274,7 +274,7 @@ BAD_FILES = {  # how to make each from a good file, and what its refusal must sa
     "unknown layer": (with_layers(layer("ConvLSTM2D")), "layer 'ConvLSTM2D'"),
     "code": (
         with_layers(layer("Lambda", function=layer("__lambda__", code="4w=="))),
-        "layer 'Lambda'",
+        "never loads code",
     ),
     "import": (with_layers(layer("Popen", "subprocess", args=["touch", "ran"])), "layer 'Popen'"),
     "function": (
@@ -287,8 +287,8 @@ BAD_FILES = {  # how to make each from a good file, and what its refusal must sa
         "function 'system'",
     ),
     "setting": (
-        with_layers(layer("Embedding", input_dim=2, output_dim=2, mask_zero=True)),
-        "mask_zero",
+        with_layers(layer("Embedding", input_dim=2, output_dim=2, lora_rank=4)),
+        "lora_rank",
     ),
     "huge array": (with_bias(lambda g: g.create_dataset("1", (10**6, 10**6), "f4")), "claims more"),
     "unwritten array": (with_bias(lambda g: g.create_dataset("1", (40,), "f4")), "claims more"),

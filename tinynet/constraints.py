@@ -73,7 +73,9 @@ class MinMaxNorm(Constraint):
     def __call__(self, w: Any) -> Tensor:
         length = lengths(w, self.axis)
         allowed = ops.clip(length, self.min_value, self.max_value)
-        return ops.multiply(w, (self.rate * allowed + (1 - self.rate) * length) / (EPSILON + length))
+        return ops.multiply(
+            w, (self.rate * allowed + (1 - self.rate) * length) / (EPSILON + length)
+        )
 
 
 max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm

@@ -62,12 +62,6 @@ class KernelLayer(Layer):
         """`layer.activation = None` takes the activation off, as for a picture of a filter."""
         super().__setattr__(name, activations.get(value) if name == "activation" else value)
 
-    def add_named(self, name: str, shape: tuple[int, ...], settings: str) -> Variable:
-        """A weight with the initializer, regularizer and constraint of this prefix."""
-        kinds = "initializer", "regularizer", "constraint"
-        named = {kind: getattr(self, f"{settings}_{kind}") for kind in kinds}
-        return self.add_weight(shape, name=name, **named)
-
     def add_kernel(self, *shape: int) -> None:
         self.kernel = self.add_named("kernel", shape, "kernel")
 

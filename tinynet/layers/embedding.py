@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tinynet import initializers, regularizers
+from tinynet import constraints, initializers, ops, regularizers
 from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.backend import mode
@@ -14,7 +14,8 @@ MOST_IDS = 2**24  # ids travel as float32, which counts exactly this far
 
 
 class Embedding(Layer):
-    """A learned vector for each id from 0 to `input_dim` - 1."""
+    """A learned vector for each id from 0 to `input_dim` - 1. With `mask_zero`, the id 0 is
+    padding, which the layers after it and the loss pass over."""
 
     casts_integers = True
     fixed_by_build = ("input_dim", "output_dim")
@@ -26,6 +27,8 @@ class Embedding(Layer):
         output_dim: int,
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
+        mask_zero: bool = False,
         **others: Any,
     ) -> None:
         others.pop("input_length", None)  # Keras still takes it, to no effect
@@ -37,18 +40,19 @@ class Embedding(Layer):
             raise ValueError(f"input_dim must be at most {MOST_IDS}, not {input_dim}.")
         self.embeddings_initializer = initializers.get(embeddings_initializer)
         self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = constraints.get(embeddings_constraint)
+        self.mask_zero = self.supports_masking = bool(mask_zero)
         if weights is not None:
             self.build(None)
             self.set_weights(weights if isinstance(weights, list | tuple) else [weights])
 
     def build(self, input_shape: Any = None) -> None:
         if not self.own_weights:
-            self.embeddings = self.add_weight(
-                (self.input_dim, self.output_dim),
-                self.embeddings_initializer,
-                regularizer=self.embeddings_regularizer,
-                name="embeddings",
-            )
+            shape = self.input_dim, self.output_dim
+            self.embeddings = self.add_named("embeddings", shape, "embeddings")
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
+        return ops.not_equal(inputs, 0) if self.mask_zero else None
 
     def call(self, inputs: Tensor) -> Tensor:
         if (

@@ -40,7 +40,9 @@ class Holder(own.Watched):
     ) -> Variable:
         """Make a `Variable` that the layer trains and saves; "glorot_uniform" by default."""
         dtype = np.dtype(dtype or "float32")
-        refuse_unsupported("add_weight", dtype=None if dtype.kind in "biu" else dtype.name, **others)
+        refuse_unsupported(
+            "add_weight", dtype=None if dtype.kind in "biu" else dtype.name, **others
+        )
         if trainable and dtype.kind != "f":
             raise ValueError(f"A weight of {dtype} cannot be trained. Give it trainable=False.")
         shape = tuple(shape or ())
@@ -58,6 +60,12 @@ class Holder(own.Watched):
         return weight
 
     add_variable = add_weight
+
+    def add_named(self, name: str, shape: tuple[int, ...], settings: str) -> Variable:
+        """A weight with the initializer, regularizer and constraint of this prefix."""
+        kinds = "initializer", "regularizer", "constraint"
+        named = {kind: getattr(self, f"{settings}_{kind}") for kind in kinds}
+        return self.add_weight(shape, name=name, **named)
 
     def held(self, kind: type[T]) -> list[T]:
         """The things of one kind in this layer's attributes, and in lists and dicts there."""

@@ -17,9 +17,11 @@ from tinynet.backend import mode, setting
 from tinynet.compiler.shortcuts import skipping
 from tinynet.cuts import LostGradient
 from tinynet.layers.holder import BOOKKEEPING, Holder
+from tinynet.layers.masking import call_with_masks, has_masks
 from tinynet.layers.symbolic import Call, Symbol, wire
 from tinynet.layers.variable import enclosed_by, enclosing
 from tinynet.ops.core import cast
+from tinynet.ops.masking import MASK, mask_of, with_mask
 from tinynet.seeds import KeyStream
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -39,8 +41,12 @@ class Layer(Holder):
     """The base of all layers. Subclasses make their weights in `build` and compute in `call`."""
 
     unwatched = frozenset({*BOOKKEEPING, "declared_shape", "first_call"} - {"own_weights"})
-    dtype = "float32"
+    dtype = compute_dtype = variable_dtype = "float32"
     casts_integers = False  # true for a layer that computes in floats, whatever it is given
+    keeps_booleans = False  # or else they become floats
+    keeps_rows = True  # whether row i of its outputs comes from row i of its inputs
+    supports_masking = False  # true if its output has a mask, which `compute_mask` gives
+    batch_size: int | None = None  # of a model whose Input states one
     build_shape: Any = None
     activity_regularizer: Any = None
     added_losses: Sequence[Tensor] = ()  # in its latest call as the outermost layer
@@ -55,6 +61,8 @@ class Layer(Holder):
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
             cls.build = marking_built(cls.build)  # type: ignore[method-assign]
+        if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
+            cls.supports_masking = True
 
     def __init__(
         self,
@@ -128,16 +136,28 @@ class Layer(Holder):
             named |= {"training": training} if training_at else {}
         before = enclosing.set((training, added_losses))
         try:
-            outputs = self.call(*args, **named)
+            if self.is_unmasked(args, named):
+                outputs = self.call(*args, **named)
+            else:
+                outputs = call_with_masks(self, names, args, named)
             if not (isinstance(outputs, Tensor) and outputs.dtype is mode.precision):
                 outputs = nests.apply(as_output, outputs)
             if self.activity_regularizer:
                 self._penalize_activity(outputs)
         finally:
             enclosing.reset(before)
-        if hasattr(self, "compute_mask") and self.compute_mask(args[0], None) is not None:
-            raise ValueError("Its compute_mask gives a mask, and tinynet has no masking.")
         return outputs
+
+    def is_unmasked(self, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        """The usual call: one tensor with no mask, and a layer that makes none."""
+        is_alone = len(args) == 1 and len(named) == ("training" in named)
+        is_bare = isinstance(args[0], Tensor) and not hasattr(args[0], MASK)
+        makes_one = self.supports_masking and type(self).compute_mask is not Layer.compute_mask
+        return is_alone and is_bare and not makes_one
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        """The output's mask, which is false at the steps that are padding; or None."""
+        return previous_mask
 
     def _penalize_activity(self, outputs: Any) -> None:
         for y in nests.flatten(outputs):
@@ -148,10 +168,18 @@ class Layer(Holder):
 
         def run_apart(named: dict[str, Any] | None, *args: Any) -> Any:
             with enclosed_by(losses := list[Tensor](), inherited):
-                return self.run(args, (named or {}) | {"training": training}), losses
+                outputs = self.run(args, (named or {}) | {"training": training})
+            return outputs, losses, [*map(mask_of, nests.flatten(outputs))] * has_masks(outputs)
 
+        if not self.is_unmasked(args, named) and has_masks((args, named)):
+            return self.run(args, named)  # since `skipping` would not see them
         (inherited, added_losses), training = enclosing.get(), named.pop("training", None)
-        outputs, losses = skipping((self,), (inherited, training), run_apart, named or None, *args)
+        outputs, losses, masks = skipping(
+            (self,), (inherited, training), run_apart, named or None, *args
+        )
+        for y, mask in zip(nests.flatten(outputs), masks) if masks else ():
+            if mask is not None:
+                setattr(y, MASK, mask)
         if added_losses is None:
             self.added_losses = losses
         else:
@@ -169,8 +197,10 @@ class Layer(Holder):
         """Symbols with the shapes that inputs like these would give. Builds the layer."""
 
         def attempt(unknown: str) -> Any:
-            like = nests.apply(lambda x: Symbol((None, *x.shape[1:]), x.dtype or unknown), inputs)
-            return self(like)
+            def like(x: Any) -> Symbol:
+                return Symbol((self.batch_size, *x.shape[1:]), x.dtype or unknown)
+
+            return self(nests.apply(like, inputs))
 
         before = self.first_call
         try:
@@ -178,7 +208,7 @@ class Layer(Holder):
         except IndexError:  # where only the shape is known, this shows that it wants integers
             outputs = attempt("int32")
         self.first_call = before
-        return nests.apply(lambda y: Symbol(y.shape, y.dtype), outputs)
+        return nests.apply(lambda y: Symbol(y.shape, y.dtype, mask_rank=y.mask_rank), outputs)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         """The shape that an input of this shape would give. Builds the layer."""
@@ -272,20 +302,21 @@ def as_input(inputs: Any, casts_integers: bool = True) -> Any:
         x.assignable = False  # nobody else has this copy
     precision = FLOAT32 if mode.precision is None else mode.precision
     stays = x.dtype == precision or (x.dtype.kind in "iu" and not casts_integers)
-    return x if stays else cast(x, precision)
+    return x if stays else with_mask(cast(x, precision), mask_of(x))
 
 
 def as_output(y: Any) -> Any:
     """What a layer computed in NumPy, or in another precision, goes on as the model's floats."""
     y = as_tensor(y) if isinstance(y, np.ndarray) else y
     is_other = isinstance(y, Tensor) and y.dtype.kind == "f" and y.dtype != mode.precision
-    return cast(y, mode.precision) if is_other else y
+    return with_mask(cast(y, mode.precision), mask_of(y)) if is_other else y
 
 
 def is_nest(inputs: Any) -> bool:
     """Whether these are several inputs, and not one that is written as a list of numbers."""
     if isinstance(inputs, list | tuple):
-        return bool(inputs) and getattr(inputs[0], "ndim", 0) > 0
+        first = inputs[0] if inputs else None
+        return getattr(first, "ndim", 0) > 0 or isinstance(first, Symbol)
     return isinstance(inputs, dict)
 
 

@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from tinynet import activations, initializers, regularizers
-from tinynet.arguments import positive, refuse_unsupported
+from tinynet import activations, constraints, initializers, ops, regularizers
+from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.layers.core import KernelLayer, drop_rate
 from tinynet.layers.layer import as_input
+from tinynet.ops.masked_recurrence import masked_recurrence
+from tinynet.ops.masking import as_mask, mask_of, without_padding
 from tinynet.ops.recurrent import (
     Cell,
+    Start,
     gru_reset_first_step,
     gru_step,
     lstm_step,
@@ -35,6 +38,7 @@ class Recurrent(KernelLayer):
         kernel_regularizer: Any = None,
         recurrent_regularizer: Any = None,
         bias_regularizer: Any = None,
+        recurrent_constraint: Any = None,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         seed: int | None = None,
@@ -42,6 +46,7 @@ class Recurrent(KernelLayer):
         return_state: bool = False,
         go_backwards: bool = False,
         unroll: bool = False,  # the result is the same either way
+        zero_output_for_mask: bool = False,
         **others: Any,
     ) -> None:
         others |= {"kernel_regularizer": kernel_regularizer, "bias_regularizer": bias_regularizer}
@@ -49,6 +54,8 @@ class Recurrent(KernelLayer):
         self.units = positive("units", units)
         self.recurrent_initializer = initializers.get(recurrent_initializer)
         self.recurrent_regularizer = regularizers.get(recurrent_regularizer)
+        self.recurrent_constraint = constraints.get(recurrent_constraint)
+        self.zero_output_for_mask = zero_output_for_mask
         self.dropout = drop_rate("dropout", dropout)
         self.recurrent_dropout = drop_rate("recurrent_dropout", recurrent_dropout)
         self.seed, self.keys = seed, KeyStream(seed)
@@ -63,43 +70,58 @@ class Recurrent(KernelLayer):
         check_sequences(input_shape)
         width = self.gates * self.units
         self.add_kernel(input_shape[-1], width)
-        self.recurrent_kernel = self.add_weight(
-            (self.units, width),
-            self.recurrent_initializer,
-            regularizer=self.recurrent_regularizer,
-            name="recurrent_kernel",
-        )
+        self.recurrent_kernel = self.add_named("recurrent_kernel", (self.units, width), "recurrent")
         self.add_bias(*[2] * (self.cell.step is gru_step), width)
 
     def call(
-        self, inputs: Tensor, initial_state: Any = None, mask: None = None, training: bool = False
+        self, inputs: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False
     ) -> Any:
-        refuse_unsupported(type(self).__name__, mask=mask)
         check_sequences(inputs.shape)
+        mask = checked_mask(mask_of(inputs) if mask is None else mask, inputs)
         rates = (self.dropout, self.recurrent_dropout) if training else (0, 0)
         returns = "all" if self.return_state else "sequence" if self.return_sequences else "last"
-        y = recurrence(
-            inputs,
-            *(self.kernel, self.recurrent_kernel, self.bias),
-            *self.first_state(initial_state, len(inputs)),
-            *(self.cell, returns, self.go_backwards),
-            *(rates, tuple(self.keys() if rate else None for rate in rates)),
-        )
-        if not self.return_state:
-            return y
+        weights = self.kernel, self.recurrent_kernel, self.bias
+        start = self.first_state(initial_state, len(inputs))
+        keys = tuple(self.keys() if rate else None for rate in rates)
+        settings: Any = self.cell, returns, self.go_backwards, rates, keys
+        if mask is None:
+            y = recurrence(inputs, *weights, *start, *settings)
+        else:
+            y = masked_recurrence(inputs, mask, weights, start, *settings)
         steps = inputs.shape[1]
-        state = [y[:, steps - 1 + i] for i in range(self.cell.states)]
-        return y[:, :steps] if self.return_sequences else state[0], *state
+        state = [y[:, steps - 1 + i] for i in range(self.cell.states * self.return_state)]
+        if self.return_state:
+            y = y[:, :steps] if self.return_sequences else state[0]
+        if mask is not None and (self.zero_output_for_mask or initial_state is not None):
+            # A masked step repeats the last output, and before the first real step there is none.
+            shown = mask[:, ::-1] if self.go_backwards else mask
+            shown = shown if self.zero_output_for_mask else shown.astype(y.dtype).cumsum(1) > 0
+            y = without_padding(y, shown if self.return_sequences else shown[:, -1])
+        return (y, *state) if self.return_state else y
 
-    def first_state(self, given: Any, batch: int) -> list[Tensor | None]:
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        if previous_mask is None or not self.return_sequences:
+            return None
+        return ops.flip(previous_mask, 1) if self.go_backwards else previous_mask
+
+    def first_state(self, given: Any, batch: int) -> Start:
         """h and c, with None for zeros."""
         if given is None:
-            return [None, None]
+            return None, None
         state = [as_input(x) for x in (given if isinstance(given, list | tuple) else [given])]
         shapes, expected = [x.shape for x in state], [(batch, self.units)] * self.cell.states
         if shapes != expected:
             raise ValueError(f"Its initial_state must have shapes {expected}, not {shapes}.")
-        return [*state, None][:2]
+        return state[0], state[1] if state[1:] else None
+
+
+def checked_mask(mask: Any, inputs: Tensor) -> Tensor | None:
+    if mask is None:
+        return None
+    mask = as_mask(mask)
+    if mask.shape not in (inputs.shape[:2], (*inputs.shape[:2], 1)):
+        raise ValueError(f"Its mask must have shape {inputs.shape[:2]}, not {mask.shape}.")
+    return mask.reshape(inputs.shape[:2])
 
 
 def check_sequences(shape: Any) -> None:

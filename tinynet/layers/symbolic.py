@@ -1,15 +1,17 @@
 """Stand-ins for tensors, with which layers are wired together before there is any data."""
 
 import itertools
-import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from tinynet import backend, cuts, nests, ops
 from tinynet.layers.variable import enclosed_by
+from tinynet.methods import Methods
+from tinynet.ops.masking import mask_of, with_mask
+from tinynet.standins import NoValues, StandIn
 from tinynet.trials import leaving_no_trace
 
 # Lengths to try in place of an unknown one. Long ones are for windows that need them, and short
@@ -32,20 +34,43 @@ class Call:
         self.args, self.named = args, named
         self.shapes = [blank.shape for blank in nests.flatten(blanks)]
         self.dtypes = [blank.dtype for blank in nests.flatten(blanks)]
+        self.mask_ranks = [blank.mask_rank for blank in nests.flatten(blanks)]
         self.layout = nests.pack(itertools.count(), blanks)
 
     def inputs(self) -> list["Symbol"]:
-        return [x for x in nests.flatten((self.args, self.named)) if isinstance(x, Symbol)]
+        return symbols_in(self.args, self.named)
 
     def outputs(self, layer: Any) -> Any:
-        shapes, dtypes = self.shapes, self.dtypes
-        return nests.apply(lambda i: Symbol(shapes[i], dtypes[i], layer, self, i), self.layout)
+        def output(i: int) -> Symbol:
+            return Symbol(self.shapes[i], self.dtypes[i], layer, self, i, self.mask_ranks[i])
+
+        return nests.apply(output, self.layout)
 
 
-class Symbol:
-    """Output number `index` of one call of `layer`. In `shape`, None is an unknown length."""
+def operators(name: str, for_masks: str = "") -> tuple[Any, Any]:
+    """`x + y` and `y + x`, and likewise for the other ops."""
 
-    layer_for: ClassVar[Callable[[str], Any]]  # an operator; `arithmetic.py` sets it
+    def op(x: "Symbol") -> Any:
+        return getattr(ops, for_masks if for_masks and x.dtype == "bool" else name)
+
+    return lambda x, y: op(x)(x, y), lambda x, y: op(x)(y, x)
+
+
+def comparison(name: str) -> Any:
+    return lambda x, y: NotImplemented if isinstance(y, str | None) else getattr(ops, name)(x, y)
+
+
+def get_item(x: Any, key: Any) -> Any:
+    return x[key]
+
+
+class Symbol(StandIn, Methods):
+    """Output number `index` of one call of `layer`. In `shape`, None is an unknown length. If it
+    has a mask, that covers its first `mask_rank` axes."""
+
+    apply: ClassVar[Any]  # makes a layer of an op; `operations.py` sets it
+    assignable = False
+    __array_ufunc__ = None  # so that `array * symbol` is ours to compute
 
     def __init__(
         self,
@@ -54,9 +79,10 @@ class Symbol:
         layer: Any = None,
         call: Any = None,
         index: int = 0,
+        mask_rank: int = 0,
     ) -> None:
         self.shape, self.layer, self.call, self.index = shape, layer, call, index
-        self.dtype = None if dtype is None else np.dtype(dtype).name
+        self.dtype, self.mask_rank = None if dtype is None else np.dtype(dtype).name, mask_rank
 
     @property
     def key(self) -> tuple[Call, int]:
@@ -74,32 +100,43 @@ class Symbol:
     def is_integer(self) -> bool:
         return np.dtype(self.dtype).kind in "iu"
 
+    def wire(self, op: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        return self.apply(op, args, named)
+
+    __add__, __radd__ = operators("add")
+    __sub__, __rsub__ = operators("subtract")
+    __mul__, __rmul__ = operators("multiply")
+    __truediv__, __rtruediv__ = operators("divide")
+    __floordiv__, __rfloordiv__ = operators("floor_divide")
+    __mod__, __rmod__ = operators("mod")
+    __pow__, __rpow__ = operators("power")
+    __matmul__, __rmatmul__ = operators("matmul")
+    __and__, __rand__ = operators("bitwise_and", "logical_and")
+    __or__, __ror__ = operators("bitwise_or", "logical_or")
+    __xor__, __rxor__ = operators("bitwise_xor", "not_equal")
+    __lt__, __le__ = comparison("less"), comparison("less_equal")
+    __gt__, __ge__ = comparison("greater"), comparison("greater_equal")
+    __eq__, __ne__ = comparison("equal"), comparison("not_equal")
+    __hash__ = object.__hash__
+
     # fmt: off
-    def __add__(self, other: Any) -> "Symbol": return arithmetic("Add", self, other)
-    def __radd__(self, other: Any) -> "Symbol": return arithmetic("Add", other, self)
-    def __sub__(self, other: Any) -> "Symbol": return arithmetic("Subtract", self, other)
-    def __rsub__(self, other: Any) -> "Symbol": return arithmetic("Subtract", other, self)
-    def __mul__(self, other: Any) -> "Symbol": return arithmetic("Multiply", self, other)
-    def __rmul__(self, other: Any) -> "Symbol": return arithmetic("Multiply", other, self)
-    def __truediv__(self, other: Any) -> "Symbol": return arithmetic("TrueDivide", self, other)
-    def __rtruediv__(self, other: Any) -> "Symbol": return arithmetic("TrueDivide", other, self)
-    def __neg__(self) -> "Symbol": return self * -1
+    def __neg__(self) -> Any: return ops.negative(self)
+    def __abs__(self) -> Any: return ops.absolute(self)
+    def __invert__(self) -> Any: return ops.logical_not(self) if self.dtype == "bool" else -1 - self
+    def __getitem__(self, key: Any) -> Any: return self.wire(get_item, (self, key), {})
     # fmt: on
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        raise TypeError(
-            "A layer's output has no values while a model is being wired together. "
-            "Pass it to layers only; to use ops, call them in a Layer subclass."
-        )
+    def refuse(self, *args: object, **named: object) -> NoReturn:
+        raise NoValues(self)
+
+    __array__ = __bool__ = __iter__ = __float__ = __index__ = numpy = item = refuse
 
     def __repr__(self) -> str:
         return f"<Symbol shape={self.shape}, name={self.layer and self.name}>"
 
 
-def arithmetic(kind: str, *operands: Any) -> Symbol:
-    if not all(isinstance(x, Symbol | numbers.Real) for x in operands):
-        raise TypeError("Between layers, + - * / take layers' outputs and plain numbers only.")
-    return Symbol.layer_for(kind)(*(x if isinstance(x, Symbol) else float(x) for x in operands))
+def symbols_in(*nest: Any) -> list[Symbol]:
+    return [x for x in nests.flatten(nest) if isinstance(x, Symbol)]
 
 
 def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -110,29 +147,36 @@ def wire(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     return call.outputs(layer)
 
 
-def at_two_lengths(run: Callable[[int], Any]) -> list[Any]:
+def at_two_lengths(run: Callable[[int, int], Any], rows: tuple[int, int]) -> list[Any]:
     errors = []
     for lengths in TRIAL_LENGTHS:
         try:
-            return [*map(run, lengths)]
+            return [*map(run, rows, lengths)]
         except ValueError as error:
             errors.append(error)
     raise errors[1]  # which no window is too long for
 
 
 def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    symbols = [x for x in nests.flatten((args, named)) if isinstance(x, Symbol)]
-    rows, keeps_integers = 1, not layer.casts_integers
+    symbols, in_first = symbols_in(args, named), set(symbols_in(args[0]))
+    batch, *others = {x.shape[:1] for x in symbols}
+    # Most layers give a row for each row. For the rest, two batch sizes show what follows it.
+    by_rows = layer.keeps_rows and batch and not others
+    rows = ((batch[0] or 1,) * 2) if by_rows else (2, 3)
     if budget := overseer.get():
-        budget.check(symbols)
-        rows = budget.rows_for(layer)
+        rows = (0, 0) if not budget.rows_for(layer) and by_rows else rows
+        budget.check(symbols, rows[1])
 
-    def run(length: int) -> Any:
+    def run(rows: int, length: int) -> Any:
         def blank(x: Any) -> Any:
             if not isinstance(x, Symbol):
                 return x
-            shape = [rows, *(length if n is None else n for n in x.shape[1:])]
-            return ops.zeros(shape, x.dtype if x.is_integer and keeps_integers else np.float32)
+            shape = [n if n is not None else length if i else rows for i, n in enumerate(x.shape)]
+            shape = [rows, *shape[1:]] if by_rows else shape
+            stays = x.is_integer and not layer.casts_integers
+            stays |= x.dtype == "bool" and (layer.keeps_booleans or x not in in_first)
+            y = ops.zeros(shape, x.dtype if stays else np.float32)
+            return with_mask(y, ops.ones(shape[: x.mask_rank], bool) if x.mask_rank else None)
 
         with (
             backend.setting(recording=False, cut=cuts.NOT_TRAINING, kernels=False, watcher=None),
@@ -144,14 +188,17 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
             options = nests.apply(blank, named) | {"training": trial_training.get()}
             return layer.run(nests.apply(blank, args), options)
 
-    if not any(None in x.shape[1:] for x in symbols):
-        short = long = run(0)
+    if any(None in x.shape[1:] for x in symbols):
+        short, long = at_two_lengths(run, rows)
     else:
-        short, long = at_two_lengths(run)
-    outputs = [  # a length that follows the trial length is unknown too
-        Symbol((None, *(m if m == n else None for m, n in zip(a.shape[1:], b.shape[1:]))), a.dtype)
-        for a, b in zip(nests.flatten(short), nests.flatten(long))
-    ]
+        short = run(rows[0], 0)
+        long = short if by_rows else run(rows[1], 0)
+    outputs = []
+    for a, b in zip(nests.flatten(short), nests.flatten(long), strict=True):
+        # A length that follows the trial length is unknown too.
+        shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
+        shape = (*batch, *shape[1:]) if by_rows and not (batch[0] and rows[0]) else shape
+        outputs.append(Symbol(shape, a.dtype, mask_rank=getattr(mask_of(a), "ndim", 0)))
     if budget:
         budget.check(outputs)
     return nests.pack(outputs, short)

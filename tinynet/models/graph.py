@@ -1,6 +1,7 @@
 """The calls of layers that lead from a model's inputs to its outputs."""
 
 from collections import Counter
+from types import EllipsisType
 from typing import Any
 
 from tinynet import nests
@@ -8,6 +9,7 @@ from tinynet.autodiff import Tensor
 from tinynet.layers.input import InputLayer
 from tinynet.layers.layer import Layer, as_input
 from tinynet.layers.symbolic import Call, Symbol
+from tinynet.ops.masking import mask_of, with_mask
 
 
 class Graph:
@@ -28,6 +30,7 @@ class Graph:
             raise ValueError(f"Two layers are named {twice[0]!r}. Give each a name of its own.")
         calls = sorted((call for call in self.calls if call.args), key=lambda call: call.serial)
         self.in_turn = [(self.calls[call], call, is_plain(call)) for call in calls]
+        self.keeps_rows = all(layer.keeps_rows for layer in self.layers)
         self.starts: list[Symbol] = nests.flatten(self.inputs)
 
     def run(self, inputs: list[Tensor], training: bool | None) -> Any:
@@ -85,7 +88,8 @@ class Graph:
 
     def constants(self) -> list[object]:
         given = nests.flatten([(call.args, call.named) for call in self.calls])
-        return [x for x in given if not isinstance(x, Symbol)]
+        ends = [(x.start, x.stop, x.step) if isinstance(x, slice) else x for x in given]
+        return [x for x in ends if not isinstance(x, Symbol | EllipsisType)]
 
 
 def is_plain(call: Call) -> bool:
@@ -97,15 +101,18 @@ def conform(x: Tensor, declared: Symbol) -> Tensor:
     """Check an input's shape. As in Keras, a last axis of length 1 may be missing or extra, and
     integers become floats unless the Input has an integer dtype."""
     x = as_input(x, casts_integers=not declared.is_integer)
+    if declared.dtype == "bool":
+        x = x != 0
     if x.shape[1:] == declared.shape[1:] and x.shape:
         return x
+    mask, expected = mask_of(x), (None, *declared.shape[1:])
     if x.ndim == declared.ndim - 1 and declared.shape[-1] == 1:
         x = x.reshape(*x.shape, 1)
     elif x.ndim == declared.ndim + 1 and x.shape[-1] == 1:
         x = x.reshape(x.shape[:-1])
-    if x.ndim != declared.ndim or any(n not in (m, None) for m, n in zip(x.shape, declared.shape)):
-        raise ValueError(f"Its input {declared.name!r} must have shape {declared.shape}.")
-    return x
+    if x.ndim != declared.ndim or any(n not in (m, None) for m, n in zip(x.shape, expected)):
+        raise ValueError(f"Its input {declared.name!r} must have shape {expected}.")
+    return with_mask(x, mask)
 
 
 def names_of(symbols: Any) -> list[str]:

@@ -2,19 +2,21 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinynet import nests
-from tinynet.arguments import refuse_unsupported
 from tinynet.autodiff import Tensor
 from tinynet.backend import setting
-from tinynet.layers.arithmetic import Arithmetic
-from tinynet.layers.layer import Layer, saving, shapes_of, unique_name
+from tinynet.layers.functions import is_users
+from tinynet.layers.layer import Layer, saving, unique_name
+from tinynet.layers.masking import with_masks
+from tinynet.layers.operations import Operation
 from tinynet.layers.symbolic import Symbol
 from tinynet.models.graph import Graph, conform, in_order, names_of
 from tinynet.models.summary import summary_table
 from tinynet.origins import is_ours
+from tinynet.utils.registry import CustomObjects, custom_object_scope
 
 NOTES = "_kept compiled_with history loss metrics_names optimizer shuffle_seed stop_training"
 
@@ -45,9 +47,14 @@ class Network(Layer):
         self._known_outputs: dict[str, Any] = {}
         if is_wired:
             single = isinstance(outputs, list | tuple) and len(outputs) == 1
-            self.graph, self.built = Graph(inputs, outputs[0] if single else outputs), True
+            self._wire(inputs, outputs[0] if single else outputs)
             if not self.trainable:
                 self.trainable = False  # now that there are layers for it to reach
+
+    def _wire(self, inputs: Any, outputs: Any) -> None:
+        self.graph, self.built = Graph(inputs, outputs), True
+        self.batch_size = next((x.shape[0] for x in self.graph.starts if x.shape), None)
+        self.forget_outputs()
 
     def parts(self) -> list[object]:
         """Any other attribute is a user's note."""
@@ -70,12 +77,12 @@ class Network(Layer):
         with setting(eager=True, trace=None):
             return super().run(args, named)
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         if self.graph is None:
             raise NotImplementedError(
                 f"{type(self).__name__} needs inputs and outputs, or a call(inputs) method."
             )
-        given = [inputs]
+        given = [inputs := inputs if mask is None else with_masks(inputs, mask)]
         if not (isinstance(inputs, Tensor) and len(self.graph.starts) == 1):
             given = in_order("The input", inputs, self.input_names)
             if missing := [name for name, x in zip(self.input_names, given) if x is None]:
@@ -99,7 +106,11 @@ class Network(Layer):
 
     @property
     def has_users_layers(self) -> bool:
-        return not all(map(is_ours, self.walk()))
+        return any(map(is_users, self.walk()))
+
+    @property
+    def keeps_rows(self) -> bool:  # type: ignore[override]
+        return self.graph is None or self.graph.keeps_rows
 
     @property
     def takes_several(self) -> bool:
@@ -113,7 +124,7 @@ class Network(Layer):
     @property
     def layers(self) -> list[Layer]:
         """The layers directly inside the model."""
-        return [layer for layer in self.sublayers() if not isinstance(layer, Arithmetic)]
+        return [layer for layer in self.sublayers() if not isinstance(layer, Operation)]
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """One of `layers`, by its name or its place."""
@@ -152,14 +163,19 @@ class Network(Layer):
         return names_of(self.input)
 
     @property
+    def output_names(self) -> list[str]:
+        """The name of each of `outputs`."""
+        return names_of(self.output)
+
+    @property
     def input_shape(self) -> Any:
-        """The shape of `input`, with None for the batch size."""
-        return shapes_of(self.input)
+        """The shape of `input`, with None for the batch size unless the Input states one."""
+        return declared_shapes(self.input)
 
     @property
     def output_shape(self) -> Any:
-        """The shape of `output`, with None for the batch size."""
-        return shapes_of(self.output)
+        """The shape of `output`, likewise."""
+        return declared_shapes(self.output)
 
     def _graph(self) -> Graph:
         if self.graph is None:
@@ -169,28 +185,37 @@ class Network(Layer):
     def layer_shapes(self) -> list[Any]:
         """The output shape of each of `layers`, where it is known."""
         if self.graph is None:
-            return [x.build_shape and x.compute_output_shape(x.build_shape) for x in self.layers]
+            return list(map(shape_from_build, self.layers))
         outputs = {layer: call.outputs(layer) for call, layer in self.graph.calls.items()}
-        return [shapes_of(outputs[layer]) if layer in outputs else None for layer in self.layers]
+        return [declared_shapes(outputs[x]) if x in outputs else None for x in self.layers]
 
     def summary(
         self,
-        *,
+        line_length: int | None = None,
+        positions: Sequence[float] | None = None,
         print_fn: Callable[[str], Any] | None = None,
         expand_nested: bool = False,
         show_trainable: bool = False,
-        **others: Any,
+        layer_range: Sequence[str] | None = None,
     ) -> None:
-        """Print each layer with its output shape and its number of weights."""
-        refuse_unsupported("summary", **others)
-        (print_fn or print)(summary_table(self, expand_nested, show_trainable))
+        """Print each layer with its output shape and its number of weights. The table is at least
+        `line_length` wide, and its columns end at the shares `positions` of that. `layer_range`
+        names the first and the last layer to show."""
+        columns = line_length, positions
+        (print_fn or print)(
+            summary_table(self, expand_nested, show_trainable, layer_range, *columns)
+        )
 
     def get_config(self) -> dict[str, Any]:
         return saving("architecture").model_config(self)
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
-        return saving("architecture").model_from_config(cls, config)
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: CustomObjects | None = None
+    ) -> Any:
+        """A model with new weights, from what `get_config` gave."""
+        with custom_object_scope(custom_objects):
+            return saving("architecture").model_from_config(cls, config)
 
     def to_json(self, **options: Any) -> str:
         """The architecture, without weights, as Keras writes it."""
@@ -209,3 +234,15 @@ class Network(Layer):
     def load_weights(self, filepath: str | os.PathLike[str], **options: Any) -> None:
         """Take the weights from a file of weights or of a whole model."""
         saving("formats").load_weights(self, filepath, **options)
+
+
+def declared_shapes(symbols: Any) -> Any:
+    return nests.apply(lambda x: x.shape, symbols)
+
+
+def shape_from_build(layer: Layer) -> Any:
+    """None for a layer whose `call` needs more than the input that it was built for."""
+    try:
+        return layer.build_shape and Layer.compute_output_shape(layer, layer.build_shape)
+    except (TypeError, ValueError, AttributeError):
+        return None

@@ -9,7 +9,6 @@ from tinynet import nests
 from tinynet.layers.input import Input, InputLayer
 from tinynet.layers.layer import Layer, symbols_for
 from tinynet.layers.symbolic import Symbol
-from tinynet.models.graph import Graph
 from tinynet.models.model import Model
 
 
@@ -45,8 +44,8 @@ class Sequential(Model):
                 raise ValueError("An Input can only come first in a Sequential model.")
             if not isinstance(layer, Layer):
                 raise TypeError(f"Add a layer, such as layers.Dense(10), not {layer!r}.")
-            outputs = outputs and layer(outputs)
-        if inputs:
+            outputs = None if outputs is None else layer(outputs)
+        if inputs is not None:
             self._wire(inputs, outputs)
         self._layers += added
 
@@ -78,10 +77,6 @@ class Sequential(Model):
             outputs = layer(outputs)
         self._wire(inputs, outputs)
         self.checks_shapes = False  # a later sequence or image may have another size
-
-    def _wire(self, inputs: Any, outputs: Any) -> None:
-        self.graph, self.built = Graph(inputs, outputs), True
-        self.forget_outputs()
 
     @property
     def takes_several(self) -> bool:

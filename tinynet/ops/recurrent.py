@@ -14,6 +14,8 @@ from tinynet.ops.shaping import split, unstack
 
 State = tuple[Tensor, ...]  # the output h, then for an LSTM its memory c; each (batch, units)
 Recur = Callable[..., Tensor]  # h -> h @ recurrent_kernel, or some of the columns of that
+Weights = tuple[Tensor, Tensor, Tensor | None]  # the kernel, the recurrent kernel and the bias
+Start = tuple[Tensor | None, Tensor | None]  # h and c, with None for zeros
 
 
 class Cell(NamedTuple):
@@ -82,6 +84,23 @@ def recurrence(
     for those followed by any last c. `rates` and `keys` are for dropout on x and on h, whose masks
     stay the same through time. A bias of two rows has one for each kernel.
     """
+    weights = kernel, recurrent_kernel, bias
+    return steps_of(x, weights, (h, c), cell, returns, backwards, rates, keys)
+
+
+def steps_of(
+    x: Tensor,
+    weights: Weights,
+    start: Start,
+    cell: Cell,
+    returns: str,
+    backwards: bool,
+    rates: tuple[float, float],
+    keys: tuple[Array, Array],
+    is_real: Tensor | None = None,
+) -> Tensor:
+    """The loop. Where `is_real` (batch, time) is false, the state stays as it is."""
+    kernel, recurrent_kernel, bias = weights
     batch, units = len(x), len(recurrent_kernel)
     if not batch:  # which is how shapes are found, and need not take a step for each of a million
         steps = x.shape[1] + (cell.states - 1) * (returns == "all")
@@ -92,14 +111,16 @@ def recurrence(
     mask = dropout(ones((batch, units), x.dtype), rates[1], keys[1])
 
     def recur(h: Tensor, columns: slice | None = None) -> Tensor:
-        weights = recurrent_kernel[:, columns] if columns else recurrent_kernel
-        return affine(masked(h, mask) if rates[1] else h, weights, recurrent_bias)
+        part = recurrent_kernel[:, columns] if columns else recurrent_kernel
+        return affine(masked(h, mask) if rates[1] else h, part, recurrent_bias)
 
     blank = zeros((batch, units), x.dtype)
-    state = tuple(blank if given is None else given for given in (h, c)[: cell.states])
+    state = tuple(blank if given is None else given for given in start[: cell.states])
     drives, outputs = unstack(affine(x, kernel, bias), axis=1), []
-    for drive in drives[::-1] if backwards else drives:
-        state = cell.step(cell, drive, recur, *state)
+    for t in range(len(drives))[:: -1 if backwards else 1]:
+        before, state = state, cell.step(cell, drives[t], recur, *state)
+        if is_real is not None:
+            state = tuple(where(is_real[:, t, None], *pair) for pair in zip(state, before))
         outputs.append(state[0])
     if returns == "last":
         return state[0]

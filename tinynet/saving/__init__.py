@@ -5,6 +5,7 @@ from tinynet.saving import backup
 from tinynet.saving.architecture import clone_model, model_from_json
 from tinynet.saving.formats import load_model, load_weights, save_model, save_weights
 from tinynet.saving.keras2 import keras2_hard_sigmoid
+from tinynet.saving.objects import deserialize_keras_object, serialize_keras_object
 from tinynet.utils.registry import (
     custom_object_scope,
     get_custom_objects,

@@ -1,14 +1,15 @@
 """A model's layers and wiring as Keras's JSON, and back."""
 
+import copy
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tinynet import nests
-from tinynet.layers.input import InputLayer
+from tinynet.layers.input import Input, InputLayer
 from tinynet.layers.layer import Layer, symbols_for
-from tinynet.layers.symbolic import Symbol
+from tinynet.layers.symbolic import Symbol, get_item
 from tinynet.models.graph import Graph
 from tinynet.models.model import Model
 from tinynet.models.network import Network
@@ -16,7 +17,15 @@ from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
 from tinynet.saving.keras2 import TENSOR, Writer, modern
 from tinynet.saving.layout import loose_in
-from tinynet.saving.objects import Json, Spec, decode, encode, layer_config, loose_variables
+from tinynet.saving.objects import (
+    Json,
+    Spec,
+    copy_of,
+    decode,
+    encode,
+    layer_config,
+    loose_variables,
+)
 from tinynet.utils.registry import CustomObjects, assigned, custom_object_scope
 
 Results = dict[str, list[list[Symbol]]]  # by a layer's name, the outputs of each of its calls
@@ -24,11 +33,16 @@ Results = dict[str, list[list[Symbol]]]  # by a layer's name, the outputs of eac
 
 def describe(model: Network) -> Spec:
     """The whole of a file's description of a model, less how it was compiled."""
-    shape = model.input_shape if model.graph else model.build_shape
-    is_wired = model.graph and not isinstance(model, Sequential)
     with assigned(loose_variables, loose_in(model)):
         spec = encode(model)
-    return spec | {"build_config": {"input_shape": None if is_wired else encode(shape)}}
+    return spec | {"build_config": {"input_shape": encode(describe_shape(model))}}
+
+
+def describe_shape(model: Network) -> Any:
+    """What to build it for; None if its wiring says so."""
+    if model.graph:
+        return model.input_shape if isinstance(model, Sequential) else None
+    return model.build_shape
 
 
 def rebuild(spec: Spec, is_built_later: bool = False) -> Model:
@@ -58,13 +72,34 @@ def model_from_json(json_string: str, custom_objects: CustomObjects | None = Non
         return rebuild(spec)
 
 
-def clone_model(model: Model) -> Model:
-    """An equal model with new layers and new weights."""
-    own = [type(layer) for layer in model.walk() if not is_ours(type(layer))]
-    own += [
-        f for x in model.walk() if callable(f := getattr(x, "activation", 0)) and not is_ours(f)
-    ]
-    return model_from_json(model.to_json(), {thing.__name__: thing for thing in own})
+def clone_model(
+    model: Model, input_tensors: Any = None, clone_function: Callable[[Layer], Layer] | None = None
+) -> Model:
+    """An equal model with new layers and new weights. It starts from the symbols `input_tensors`,
+    if they are given, and `clone_function` gives what takes the place of each layer."""
+    if input_tensors is not None or clone_function:
+        return rewired(model, input_tensors, clone_function or copy_of)
+    with assigned(loose_variables, loose_in(model)):
+        clone = copy_of(model)
+    if (shape := describe_shape(model)) and not clone.graph:
+        clone.infer(symbols_for(shape))
+    return clone
+
+
+def rewired(model: Model, inputs: Any, replace: Callable[[Layer], Layer]) -> Model:
+    if inputs is None and model.graph:
+        inputs = nests.apply(
+            lambda x: Input(batch_shape=x.shape, dtype=x.dtype, name=x.name), model.input
+        )
+    if isinstance(model, Sequential):
+        start = [] if inputs is None else nests.flatten(inputs)
+        return Sequential([*start, *map(replace, model.layers)], name=model.name)
+    if not model.graph:
+        raise ValueError("input_tensors and clone_function need a functional or Sequential model.")
+    new = {x: replace(x) for x in model.layers if not isinstance(x, InputLayer)}
+    graph = copy.copy(model.graph)
+    graph.in_turn = [(new.get(x) or copy_of(x), call, False) for x, call, _ in graph.in_turn]
+    return Model(inputs, graph.run(nests.flatten(inputs), None), name=model.name)
 
 
 def model_config(model: Network) -> Spec:
@@ -112,6 +147,10 @@ def graph_config(graph: Graph) -> Spec:
         nodes = [{"args": c.args, "kwargs": c.named} for c in calls[layer] if c.args]
         layers.append(spec := encode(layer))
         spec |= {"name": layer.name, "inbound_nodes": nests.apply(argument, nodes)}
+        for node in spec["inbound_nodes"] if getattr(layer, "function", None) is get_item else ():
+            x, key = node["args"]  # JSON would make a list of a tuple, which indexes otherwise
+            if isinstance(key, tuple):
+                node["args"] = x, {"class_name": "__tuple__", "config": {"value": key}}
     both = {"input_layers": graph.inputs, "output_layers": graph.outputs}
     return {"layers": layers, **nests.apply(end, both)}
 
@@ -126,7 +165,11 @@ def model_from_config(kind: type[Network], config: Spec) -> Network:
     if "layers" not in config:
         return kind(**config)
     if issubclass(kind, Sequential):
-        model: Network = kind(decode(config["layers"]), name=config.get("name"))
+        layers = decode(config["layers"])
+        if layers and isinstance(first := layers[0], InputLayer):
+            # Keras notes the size of the first batch that a model saw.
+            layers[0] = InputLayer(first.batch_shape[1:], dtype=first.dtype, name=first.name)
+        model: Network = kind(layers, name=config.get("name"))
     else:
         model = kind(*wire_up(config), name=config.get("name"))
     model._trainable = bool(config.get("trainable", True))  # each layer has said for itself
@@ -161,8 +204,10 @@ def wire_up(config: Spec) -> tuple[object, object]:
 
 
 def arguments(spec: Json, results: Results) -> Any:
-    if isinstance(spec, list):
+    if isinstance(spec, list | tuple):
         return [arguments(each, results) for each in spec]
+    if isinstance(spec, dict) and spec.get("class_name") == "__tuple__" and spec.get("config"):
+        return tuple(arguments(spec["config"]["value"], results))
     if isinstance(spec, dict) and spec.get("class_name") == TENSOR:
         name, number, index = spec["config"]["keras_history"]
         if number >= len(results[name]):

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from tinynet.layers.functions import is_users
 from tinynet.layers.layer import Layer
 from tinynet.layers.symbolic import Symbol
-from tinynet.origins import is_ours
 
 MOST_VALUES = 2**34  # of one example, going into a layer or coming out
+MOST_BLANKS = 2**28  # of a batch, for a layer that has to be run on one
 # Calls of layers, to find the shapes. Nested models could double them at each level.
 CALLS_ALWAYS, CALLS_FOR_EACH_LISTED = 200_000, 100
 
@@ -33,7 +34,7 @@ class Budget:
         is_own, waiting = True, [layer]
         while waiting:
             layer = waiting.pop()
-            is_own &= is_ours(type(layer))
+            is_own &= layer.keeps_rows and not is_users(layer)
             self.calls += 1
             if self.calls > self.most_calls:
                 raise ValueError(f"It calls layers more than {self.most_calls:,} times, the limit.")
@@ -41,9 +42,11 @@ class Budget:
             waiting += graph.calls.values() if graph else layer.sublayers()
         return 0 if is_own else 1
 
-    def check(self, symbols: list[Symbol]) -> None:
+    def check(self, symbols: list[Symbol], rows: int = 0) -> None:
+        """`rows` is the size of the blank batch that is about to be made."""
         for x in symbols:
-            if math.prod(n or 1 for n in x.shape[1:]) > MOST_VALUES:
-                raise ValueError(
-                    f"The shape {x.shape} is above the limit of {MOST_VALUES:,} values."
-                )
+            values, limit = math.prod(n or 1 for n in x.shape[1:]), MOST_VALUES
+            if rows:
+                values, limit = values * max([rows, *(n or 0 for n in x.shape[:1])]), MOST_BLANKS
+            if values > limit:
+                raise ValueError(f"The shape {x.shape} is above the limit of {limit:,} values.")

@@ -44,6 +44,8 @@ def modern_optimizer(spec: Spec, writer: Writer) -> Spec | str:
     kind, config = spec["class_name"].removeprefix("Custom>"), dict(spec["config"])
     if "lr" in config:
         config["learning_rate"] = config.pop("lr")
+    if kind == "Nadam" and not is_rewritten(spec):
+        kind = "Nadam of Keras 2"  # another formula
     if decay := config.pop("decay", 0):
         rate = config["learning_rate"]
         schedule = {"initial_learning_rate": rate, "decay_steps": 1, "decay_rate": decay}

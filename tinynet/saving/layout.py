@@ -14,7 +14,7 @@ from tinynet.layers.recurrent import Recurrent
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.network import Network
-from tinynet.optimizers import Optimizer, RMSprop
+from tinynet.optimizers import Adagrad, Nadam, Optimizer, RMSprop
 from tinynet.saving.objects import Spec, class_name
 
 T = TypeVar("T")
@@ -91,10 +91,14 @@ def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[T]]) -> list[T
 def optimizer_values(optimizer: Optimizer, weights: Sequence[Tensor]) -> list[np.ndarray]:
     """The number of steps, the learning rate unless a schedule sets it, then the slots."""
     rate = [] if callable(optimizer.rate_or_schedule) else [np.float32(optimizer.learning_rate)]
+    start = optimizer.initial_accumulator_value if isinstance(optimizer, Adagrad) else 0
     slots: list[Sequence[Tensor | np.ndarray]] = [
-        optimizer.state.get(w, [np.zeros(w.shape, w.dtype)] * len(optimizer.slots)) for w in weights
+        optimizer.state.get(w, [np.full(w.shape, start, w.dtype)] * len(optimizer.slots))
+        for w in weights
     ]
     arrays = slots_in_order(optimizer, slots)
+    if isinstance(optimizer, Nadam):  # Keras stores what follows from the number of steps
+        arrays.append(np.array(optimizer.momentum_product(optimizer.iterations), np.float32))
     return list(map(values_of, (np.int64(optimizer.iterations), *rate, *arrays)))
 
 
@@ -104,6 +108,7 @@ def restore_optimizer(
     """Undo `optimizer_values`. Changes nothing, and says so, if the values do not fit."""
     scalars = 1 if callable(optimizer.rate_or_schedule) else 2
     shapes = slots_in_order(optimizer, [[w.shape] * len(optimizer.slots) for w in weights])
+    shapes += [()] * isinstance(optimizer, Nadam)
     if [value.shape for value in values] != [()] * scalars + shapes or values[0] < 0:
         return False
     if scalars == 2 and np.float32(optimizer.learning_rate) != values[1]:  # a config is more exact

@@ -11,26 +11,39 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from tinynet import activations, initializers, layers, losses, metrics, optimizers, regularizers
+from tinynet import (
+    activations,
+    constraints,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    optimizers,
+    regularizers,
+)
 from tinynet.arguments import KERAS_DEFAULTS, parameters
 from tinynet.autodiff import Op, Tensor
-from tinynet.layers.arithmetic import OPERATORS, Arithmetic
+from tinynet.layers.functions import Lambda
 from tinynet.layers.input import InputLayer
 from tinynet.layers.layer import Layer
+from tinynet.layers.operations import Operation
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.sequential import Sequential
 from tinynet.origins import is_ours
-from tinynet.saving.keras2 import OPS_MODULE, Spec, keras2_hard_sigmoid
+from tinynet.saving.keras2 import Spec, keras2_hard_sigmoid
+from tinynet.saving.operations import decode_operation, encode_operation, is_operation, op_named
 from tinynet.utils import registry
 
 P = ParamSpec("P")
 T = TypeVar("T")
+L = TypeVar("L", bound=Layer)
 Json = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 
 FAMILIES: dict[str, tuple[ModuleType, type]] = {  # by Keras's module
     "keras.layers": (layers, Layer),
     "keras.initializers": (initializers, initializers.Initializer),
+    "keras.constraints": (constraints, constraints.Constraint),
     "keras.regularizers": (regularizers, regularizers.Regularizer),
     "keras.optimizers": (optimizers, optimizers.Optimizer),
     "keras.optimizers.schedules": (optimizers.schedules, optimizers.schedules.LearningRateSchedule),
@@ -51,6 +64,8 @@ OTHER_FUNCTIONS: dict[str, registry.Maker] = {
 
 # The layers met so far in one model, since one layer can be part of several nested models.
 _seen: ContextVar[dict[object, Any] | None] = ContextVar("seen", default=None)
+# While a copy is being made, the classes and functions met so far, by the names given to them.
+_users_things: ContextVar[dict[str, registry.Maker] | None] = ContextVar("things", default=None)
 # The variables that the model being described holds, and that none of its layers made.
 loose_variables: ContextVar[Container[Variable]] = ContextVar("loose_variables", default=())
 
@@ -70,6 +85,24 @@ def class_name(thing: object) -> str:
     return "Functional" if type(thing) is Model else type(thing).__name__
 
 
+def name_of(thing: registry.Maker, otherwise: str | None = None) -> str:
+    """`otherwise` is for a function that has no name of its own."""
+    has_name = getattr(thing, "__name__", "<lambda>") != "<lambda>"
+    name = registry.registered_name(thing) if has_name or not otherwise else otherwise
+    if (met := _users_things.get()) is None:
+        return name
+    met[name] = met[unique := f"{id(thing)}>{name}"] = thing
+    return unique
+
+
+def copy_of(layer: L, **changes: object) -> L:
+    """An equal layer with new weights, whatever classes and functions of a user's it needs."""
+    with registry.assigned(_users_things, met := {}), registry.assigned(_seen, None):
+        spec = encode(layer)
+    with registry.custom_object_scope(met), registry.assigned(_seen, None):
+        return decode(spec | {"config": spec["config"] | changes})
+
+
 # ---- Writing
 
 
@@ -85,6 +118,11 @@ def encode(value: object) -> Json:
         return [encode(each) for each in value]
     if isinstance(value, dict):
         return {key: encode(each) for key, each in value.items()}
+    if isinstance(value, slice):
+        ends = {"start": value.start, "stop": value.stop, "step": value.step}
+        return {"class_name": "__slice__", "config": encode(ends)}
+    if value is ...:
+        return {"class_name": "__ellipsis__", "config": {}}
     if isinstance(value, np.generic):
         return value.item()
     if inspect.isfunction(value) or isinstance(value, Op):
@@ -110,20 +148,17 @@ def encode_function(function: registry.Maker) -> Json:
     tables = (activations.BY_NAME, metrics.BY_NAME)
     if name := next((name for known in tables for name in known if known[name] is function), None):
         return name
-    name = registry.registered_name(function)
+    return function_spec(name_of(function))
+
+
+def function_spec(name: str) -> Spec:
     return {"module": "builtins", "class_name": "function", "config": name, "registered_name": name}
 
 
 def encode_object(thing: object) -> Spec:
     kind, name = type(thing), class_name(thing)
-    if isinstance(thing, Arithmetic):
-        config = {"name": thing.name}
-        return {
-            "module": OPS_MODULE,
-            "class_name": thing.kind,
-            "config": config,
-            "registered_name": thing.kind,
-        }
+    if isinstance(thing, Operation):
+        return encode_operation(thing, encode(dict(thing.settings)), name_of)
     module = next((key for key, (_, base) in FAMILIES.items() if isinstance(thing, base)), None)
     if hasattr(thing, "get_config"):
         config = thing.get_config()
@@ -142,7 +177,7 @@ def encode_object(thing: object) -> Spec:
     elif kind is Sequential:
         spec["module"] = "keras"
     elif not is_ours(kind):
-        spec |= {"module": None, "registered_name": registry.registered_name(kind)}
+        spec |= {"module": None, "registered_name": name_of(kind)}
     return spec
 
 
@@ -152,6 +187,8 @@ def layer_config(layer: Layer) -> Spec:
     config = {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype}
     if isinstance(layer, InputLayer):
         return {"batch_shape": list(layer.batch_shape), "dtype": layer.dtype, "name": layer.name}
+    if kind is Lambda:
+        return config | lambda_config(layer)
     if is_ours(kind.__init__) or not is_ours(kind.get_config):
         base = next(base for base in kind.__mro__ if is_ours(base))
         names = [] if isinstance(layer, Model) else parameters(base)
@@ -162,6 +199,21 @@ def layer_config(layer: Layer) -> Spec:
     positional = list(inspect.signature(kind.__init__).parameters)[1:]
     given = dict(zip(positional, layer.given_arguments["args"])) | layer.given_arguments["named"]
     return encode(given | {key: value for key, value in config.items() if accepts(kind, key)})
+
+
+def lambda_config(layer: Any) -> Spec:
+    """Functions go by their names. One that has none goes by the layer's."""
+    config = {"arguments": layer.arguments}
+    config |= {"output_shape": None if callable(layer.output_shape) else layer.output_shape}
+    config = encode({key: value for key, value in config.items() if value is not None})
+    for key, name in (("function", layer.name), ("mask", f"{layer.name}_mask")):
+        if callable(function := getattr(layer, key)):
+            config[key] = function_spec(name_of(function, name))
+            if is_ours(function):  # one of the ops
+                config[key] |= {"module": "keras.ops"}
+        elif function is not None:
+            config[key] = encode(function)
+    return config
 
 
 def accepts(kind: type, name: str) -> bool:
@@ -186,6 +238,10 @@ def decode(spec: Json, family: str = "keras.layers") -> Any:
         return tuple(decode(config["value"] if config else spec["items"], family))
     if name in ("__numpy__", "__tensor__") and "variable" not in spec:
         return decode_array(config)
+    if name == "__slice__":
+        return slice(*(config[key] for key in ("start", "stop", "step")))
+    if name == "__ellipsis__":
+        return ...
     if name == "DTypePolicy":
         return config["name"]
     if name == "function":
@@ -231,9 +287,8 @@ def make(spec: Spec, family: str) -> object:
     if name == "__numpy__":
         dtype = np.float64 if config["dtype"] == "float64" else decode_array(config).dtype
         return Variable(np.array(config["value"], dtype), **spec["variable"])
-    is_op = module == OPS_MODULE or ("module" not in spec and config.keys() == {"name"})
-    if is_op and name in OPERATORS:  # a `.h5` file names no modules, but a layer has more settings
-        return Arithmetic(name, config["name"])
+    if is_operation(spec):
+        return decode_operation(spec, decode(config))
     kind = registry.find(spec.get("registered_name"), name)
     if kind is None or spec.get("module") in FAMILIES:
         is_keras = str(module).startswith("keras") and not module.startswith("keras.src.ops")
@@ -241,17 +296,41 @@ def make(spec: Spec, family: str) -> object:
     if not isinstance(kind, type):
         raise unknown("layer" if family == "keras.layers" else "class", name)
 
+    if kind is Lambda:
+        config = without_code(config)
     if issubclass(kind, Model) and "layers" in config:
         return kind.from_config(config)  # which decodes its layers as it wires them
     config = {key: value for key, value in decode(config).items() if is_needed(kind, key, value)}
-    if kind is InputLayer:  # Keras notes the size of the first batch that a model saw
-        config["batch_shape"] = [None, *config["batch_shape"][1:]]
     if kind is metrics.MeanMetricWrapper and isinstance(config["fn"], str):
         config["fn"] = decode_function({"module": "keras.metrics", "config": config["fn"]})
     thing = kind.from_config(config) if hasattr(kind, "from_config") else kind(**config)
     if isinstance(thing, Layer) and not spec["config"].get("trainable", True):
         thing.trainable = False
     return thing
+
+
+def without_code(config: Spec) -> Spec:
+    """A Lambda's config, with names for functions. Keras writes the bytecode of those that have
+    none, which is never looked at."""
+    kept = {key: config[key] for key in ("name", "trainable", "arguments") if key in config}
+    layer = config.get("name", "lambda")
+    for key, name in (("function", layer), ("mask", f"{layer}_mask")):
+        if (given := config.get(key)) is None:
+            continue
+        kind = given.get("class_name") if isinstance(given, dict) else None
+        if kind == "function" or config.get(f"{key}_type") == "function":
+            name = given["config"] if kind else given
+        is_op = kind == "function" and str(given.get("module")).startswith("keras")
+        found = registry.find(name, name.rpartition(">")[2]) or (is_op and op_named(name))
+        if kind in ("__numpy__", "__tensor__"):  # a fixed mask
+            found = given
+        elif not found:
+            raise ValueError(
+                f"Its Lambda layer {layer!r} needs a function, and tinynet never loads "
+                f"code from a file. Pass custom_objects={{{name!r}: the_function}}."
+            )
+        kept[key] = found
+    return kept
 
 
 def our_class(name: str, module: str) -> type | None:
@@ -272,12 +351,20 @@ def is_needed(kind: type, key: str, value: Any) -> bool:
 
 
 def unknown(what: str, name: str) -> ValueError:
-    if name == "Lambda":
-        return ValueError(
-            "It has a layer 'Lambda', whose code tinynet never loads. Build the model with a layer "
-            "of your own in its place, then call load_weights."
-        )
     return ValueError(
         f"It needs the {what} {name!r}, which tinynet does not have. If it is your own, pass "
         f"custom_objects={{{name!r}: ...}}."
     )
+
+
+def serialize_keras_object(obj: object) -> Json:
+    """A layer, an initializer or the like as JSON, as for a `get_config` of your own."""
+    return encode(obj)
+
+
+def deserialize_keras_object(
+    config: Any, custom_objects: registry.CustomObjects | None = None, safe_mode: bool = True
+) -> Any:
+    """Undo `serialize_keras_object`. What has been made already is left as it is."""
+    with registry.custom_object_scope(custom_objects):
+        return decode(config)

@@ -80,6 +80,23 @@ add("Embedding", [], 5, 3, fixed=np.array([[0.0, 3, 3], [4, 0, 1]]))
 add("UpSampling1D", [ROWS], 3)
 add("UpSampling2D", [IMAGES], (2, 3))
 add("ZeroPadding2D", [IMAGES], ((1, 0), (2, 1)))
+add("Permute", [IMAGES], (2, 3, 1))
+add("Dot", [ROWS, (2, 3, 5)], (1, 2), normalize=True)
+add("Dot", [(3, 4), (3, 4)], 1)
+add("PReLU", [ROWS], shared_axes=1)
+add("ELU", [ROWS], 0.5)
+add("Normalization", [ROWS], mean=(1, -2), variance=(4, 0.5))
+add("ActivityRegularization", [ROWS], 0.1, 0.2)
+add("Resizing", [IMAGES], 3, 7)
+add("CenterCrop", [IMAGES], 3, 2)
+add("RandomCrop", [IMAGES], 2, 3, seed=1)
+for tone in ("RandomBrightness", "RandomContrast"):
+    add(tone, [IMAGES], 0.3, (-1, 1), seed=1)
+for noise in ("GaussianNoise", "GaussianDropout", "AlphaDropout"):
+    add(noise, [ROWS], 0.3, seed=1)
+for rank in (1, 2):
+    add(f"DepthwiseConv{rank}D", [BY_RANK[rank]], 2, 2, "same", depth_multiplier=2)
+    add(f"SeparableConv{rank}D", [BY_RANK[rank]], 3, 2, activation="tanh")
 add("RandomFlip", [IMAGES], seed=1)
 add("RandomRotation", [IMAGES], 0.2, seed=1)
 add("RandomTranslation", [IMAGES], 0.3, 0.3, seed=1)
@@ -87,11 +104,22 @@ add("RandomZoom", [IMAGES], 0.3, seed=1)
 for rank, shape in BY_RANK.items():
     add(f"Conv{rank}D", [shape], 3, 2, strides=2, padding="same", activation="tanh")
     add(f"Conv{rank}DTranspose", [shape], 2, 3, strides=2, padding="same")
+    add(f"SpatialDropout{rank}D", [shape], 0.4, seed=1)
+    add(f"ZeroPadding{rank}D", [shape], 1)
+    add(f"Cropping{rank}D", [shape], 1)
     for pooling in ("MaxPooling", "AveragePooling"):
         add(f"{pooling}{rank}D", [shape], 2, padding="same")
         add(f"Global{pooling}{rank}D", [shape])
-for merge in ("Add", "Average", "Concatenate", "Multiply", "Subtract"):
+for merge in ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract"):
     add(merge, [ROWS, ROWS])
 for recurrent in ("SimpleRNN", "LSTM", "GRU"):
     add(recurrent, [(2, 3, 2)], 2)
     add(recurrent, [(2, 3, 2)], 2, return_sequences=True, return_state=True, dropout=0.3, seed=1)
+add("Masking", [ROWS])
+add("RepeatVector", [(3, 4)], 2)
+add("Lambda", [ROWS], lambda x: x * x)
+add("TimeDistributed", [ROWS], layers.Dense(3, "tanh", name="each_step"))
+add("Bidirectional", [ROWS], layers.LSTM(3, return_sequences=True, name="each_way"))
+for kind, activation in (("LSTM", "tanh"), ("GRU", "tanh"), ("SimpleRNN", "softplus")):
+    real_steps = {"mask": np.array([[0, 1, 0, 1, 1], [1, 1, 1, 0, 0]], bool)}
+    add(kind, [ROWS], 3, activation, return_sequences=True, return_state=True, options=real_steps)
