@@ -130,6 +130,26 @@ def transformer(keras, rng, **options):
     return model, x, [floats(rng, 12, 4, 2), floats(rng, 12, 5)]
 
 
+def mobile(keras, rng, **options):
+    """Adapted statistics, images at other sizes, and convolutions of single channels."""
+    layers, x = keras.layers, 3 * floats(rng, 12, 7, 9, 2) + 1
+    scale = layers.Normalization()
+    scale.adapt(x)
+    y = inputs = keras.Input(x.shape[1:])
+    for layer in [
+        *(scale, layers.Resizing(10, 8), layers.CenterCrop(9, 8), layers.Cropping2D((1, 0))),
+        layers.DepthwiseConv2D(3, 2, "same", 2, depthwise_regularizer="l2"),
+        layers.PReLU(keras.initializers.Constant(0.2), shared_axes=[1, 2]),
+        layers.SeparableConv2D(3, 2, activation="tanh"),
+        layers.Normalization(mean=[0, 0.1, 0.2], variance=[1, 2, 3]),
+        *(layers.Reshape((9, 3)), layers.Permute((2, 1)), layers.ActivityRegularization(0, 0.01)),
+    ]:
+        y = layer(y)
+    model = keras.Model(inputs, layers.Dot(2)([y, layers.ELU()(y)]))
+    model.compile(keras.optimizers.SGD(0.01, 0.9), "mse", **options)
+    return model, x, floats(rng, 12, 3, 3)
+
+
 # Kernels that each model's forward pass must reach, on a backend that has them
 KERNELS = {
     "images": ("conv_block", "window_max", "normalized_exp"),
@@ -137,5 +157,6 @@ KERNELS = {
     "nested": ("standardize", "dense_block"),
     "subclass": ("dense_block",),
     "transformer": ("dense_block",),
+    "mobile": ("conv_block",),
 }
-MODELS = {make.__name__: make for make in (images, branches, nested, subclass, transformer)}
+MODELS = {make.__name__: make for make in (images, branches, nested, subclass, transformer, mobile)}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import initializers, ops, regularizers
+from tinynet import constraints, initializers, ops, regularizers
 from tinynet.arguments import positive
 from tinynet.autodiff import Shape, Tensor
 from tinynet.layers.core import KernelLayer, drop_rate
@@ -23,6 +23,8 @@ KERAS_HOOKS = """_build_attention _compute_attention _compute_attention_mask _co
 
 class Projection(KernelLayer):
     """A dense layer from the last `rank` axes of its input to axes of these `lengths`."""
+
+    supports_masking = True
 
     def __init__(self, rank: int, lengths: Shape, *args: Any, **others: Any) -> None:
         super().__init__(*args, **others)
@@ -53,7 +55,7 @@ class MultiHeadAttention(Layer):
     """softmax(q @ k.T / sqrt(key_dim)) @ v for each head, where q, k and v are learned projections
     of the query, key and value. A last projection joins the heads."""
 
-    casts_integers = True
+    casts_integers = supports_masking = True
     fixed_by_build = ("num_heads", "key_dim", "value_dim", "output_shape", "use_bias", "use_gate")
 
     def __init__(
@@ -72,6 +74,8 @@ class MultiHeadAttention(Layer):
         kernel_regularizer: Any = None,
         bias_regularizer: Any = None,
         *,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
         use_gate: bool = False,
         seed: int | None = None,
         **others: Any,
@@ -92,6 +96,8 @@ class MultiHeadAttention(Layer):
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
 
     def build(self, query_shape: Any, value_shape: Any = None, key_shape: Any = None) -> None:
         """With no `value_shape`, the first call builds the projections of the key and value."""
@@ -162,6 +168,8 @@ class MultiHeadAttention(Layer):
         layer = Projection(
             *(rank, lengths, None, self.use_bias, for_kernel, for_bias),
             *(self.kernel_regularizer, self.bias_regularizer),
+            kernel_constraint=self.kernel_constraint,
+            bias_constraint=self.bias_constraint,
             activity_regularizer=self.activity_regularizer,
             name=f"{self.name}/{name}",
             trainable=self.trainable,

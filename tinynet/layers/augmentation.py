@@ -18,7 +18,7 @@ from tinynet.seeds import KeyStream
 class Rescaling(Layer):
     """inputs * scale + offset. Each is a number, or one for each channel."""
 
-    casts_integers = True
+    casts_integers = supports_masking = True
 
     def __init__(self, scale: Any, offset: Any = 0.0, **others: Any) -> None:
         super().__init__(**others)

@@ -6,6 +6,7 @@ from tinynet.autodiff import Tensor
 from tinynet.layers.layer import Layer
 from tinynet.layers.pooling import Pooling
 from tinynet.ops.averaging import spatial_max, spatial_mean, window_mean
+from tinynet.ops.masking import masked_mean
 from tinynet.ops.windows import check_axes
 
 
@@ -64,6 +65,15 @@ class GlobalAveragePooling1D(GlobalAveragePooling):
     """Each channel's mean: (batch, steps, channels) to (batch, channels)."""
 
     rank = 1
+
+    def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
+        """Masked steps do not count."""
+        return self.pool(
+            spatial_mean if mask is None else lambda x: masked_mean(x, mask, 1), inputs
+        )
+
+    def compute_mask(self, inputs: Tensor, mask: Any = None) -> None:
+        return None
 
 
 class GlobalAveragePooling2D(GlobalAveragePooling):

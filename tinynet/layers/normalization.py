@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import initializers, ops, regularizers
-from tinynet.arguments import positive, refuse_unsupported
+from tinynet import constraints, initializers, ops, regularizers, trials
+from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.backend import mode
 from tinynet.layers.layer import Layer
 from tinynet.layers.variable import Variable
 from tinynet.ops.core import axes_of
+from tinynet.ops.masking import masked_mean
 from tinynet.ops.normalization import batch_norm, standardize, update_moving_averages
 
 
 class Standardizing(Layer):
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta. Subclasses say whose mean it is."""
 
-    casts_integers = True
+    casts_integers = supports_masking = True
     fixed_by_build = ("center", "scale")
     gamma: Variable | None = None
     beta: Variable | None = None
@@ -34,6 +35,8 @@ class Standardizing(Layer):
         gamma_initializer: Any = "ones",
         beta_regularizer: Any = None,
         gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
         **others: Any,
     ) -> None:
         super().__init__(**others)
@@ -44,16 +47,14 @@ class Standardizing(Layer):
         self.gamma_initializer = initializers.get(gamma_initializer)
         self.beta_regularizer = regularizers.get(beta_regularizer)
         self.gamma_regularizer = regularizers.get(gamma_regularizer)
+        self.beta_constraint = constraints.get(beta_constraint)
+        self.gamma_constraint = constraints.get(gamma_constraint)
 
     def add_gamma_and_beta(self, shape: tuple[int, ...]) -> None:
         if self.scale:
-            self.gamma = self.add_weight(
-                shape, self.gamma_initializer, regularizer=self.gamma_regularizer, name="gamma"
-            )
+            self.gamma = self.add_named("gamma", shape, "gamma")
         if self.center:
-            self.beta = self.add_weight(
-                shape, self.beta_initializer, regularizer=self.beta_regularizer, name="beta"
-            )
+            self.beta = self.add_named("beta", shape, "beta")
 
     def check_lengths(self, x: Tensor, axis: int | Sequence[int]) -> None:
         """Broadcasting would otherwise let a length of 1 through."""
@@ -110,23 +111,32 @@ class BatchNormalization(Standardizing):
             shape, self.moving_variance_initializer, trainable=False, name="moving_variance"
         )
 
-    def call(self, inputs: Tensor, training: bool | None = None, mask: None = None) -> Tensor:
-        refuse_unsupported("BatchNormalization", mask=mask)
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         if inputs.shape[self.axis] != self.moving_mean.size:
             raise ValueError(f"It was built for {self.moving_mean.size} channels.")
         if axes_of(inputs, self.axis) == (inputs.ndim - 1,):
-            return self.along_last_axis(inputs, training)
+            return self.along_last_axis(inputs, training, mask)
+        if mask is not None:
+            raise ValueError("It takes a mask only with axis=-1.")
         y = self.along_last_axis(ops.swapaxes(inputs, self.axis, -1), training)
         return ops.swapaxes(y, self.axis, -1)
 
-    def along_last_axis(self, x: Tensor, training: bool | None) -> Tensor:
+    def along_last_axis(self, x: Tensor, training: bool | None, mask: Any = None) -> Tensor:
         averages = (self.moving_mean, self.moving_variance)
         if not (training and self.trainable):
             # A training call may move them before this one's backward pass.
             mean, variance = (each.detach() if mode.recording else each for each in averages)
             return standardize(x, self.gamma, self.beta, mean, variance, self.epsilon)
-        moments = Tensor(np.zeros((2, x.shape[-1]), x.dtype))
-        y = batch_norm(x, self.gamma, self.beta, self.epsilon, ops.linear, moments)
+        if mask is None:
+            moments = Tensor(np.zeros((2, x.shape[-1]), x.dtype))
+            y = batch_norm(x, self.gamma, self.beta, self.epsilon, ops.linear, moments)
+        else:
+            mean = masked_mean(x, mask, axes := tuple(range(x.ndim - 1)))
+            variance = masked_mean(ops.square(x - mean), mask, axes)
+            y = standardize(x, self.gamma, self.beta, mean, variance, self.epsilon)
+            moments = ops.stack([mean, variance]).detach()
+        if (halted := trials.halted.get()) is not None:  # a NaN leaves the averages as they are
+            moments = ops.where(halted == 0, moments, np.nan)
         update_moving_averages(averages, moments, self.momentum)
         return y
 

@@ -68,21 +68,97 @@ def checked_interpolation(name: str) -> str:
     return name
 
 
-class ZeroPadding2D(Layer):
+def margins(name: str, given: Any, rank: int) -> Any:
+    """(before, after) for each axis, from one width, or one or two for each axis. As in Keras,
+    that of a single axis is a bare pair."""
+    axes = given if isinstance(given, tuple | list) and rank > 1 else (given,) * rank
+    pairs = [pair if isinstance(pair, tuple | list) else (pair, pair) for pair in axes]
+    if [*map(len, pairs)] != [2] * rank or np.array(pairs).dtype.kind != "i" or np.min(pairs) < 0:
+        raise ValueError(f"{name} must be a width, or one or two for each axis: {given!r}.")
+    found = tuple((int(before), int(after)) for before, after in pairs)
+    return found if rank > 1 else found[0]
+
+
+class ZeroPadding(Layer):
+    """Surrounds (batch, *space, channels) with zeros."""
+
+    rank: int  # the number of spatial axes
+
+    def __init__(self, padding: Any = 1, data_format: str | None = None, **others: Any) -> None:
+        super().__init__(data_format=data_format, **others)
+        self.padding, self.data_format = margins("padding", padding, self.rank), "channels_last"
+
+    def call(self, inputs: Tensor) -> Tensor:
+        check_axes(inputs.shape, self.rank)
+        pairs = self.padding if self.rank > 1 else [self.padding]
+        return ops.pad(inputs, ((0, 0), *pairs, (0, 0)))
+
+
+class ZeroPadding1D(ZeroPadding):
+    """Surrounds sequences with zeros: one width, or (before, after)."""
+
+    rank = 1
+
+
+class ZeroPadding2D(ZeroPadding):
     """Surrounds images with zeros: one width, (rows, columns), or ((top, bottom), (left,
     right))."""
 
-    def __init__(
-        self, padding: Any = (1, 1), data_format: str | None = None, **others: Any
-    ) -> None:
-        super().__init__(data_format=data_format, **others)
-        axes = padding if isinstance(padding, tuple | list) else (padding, padding)
-        pairs = [pair if isinstance(pair, tuple | list) else (pair, pair) for pair in axes]
-        if [*map(len, pairs)] != [2, 2] or np.array(pairs).dtype.kind != "i" or np.min(pairs) < 0:
-            raise ValueError(f"padding must be a width, or one or two for each axis: {padding!r}.")
-        self.padding = tuple((int(before), int(after)) for before, after in pairs)
-        self.data_format = "channels_last"
+    rank = 2
+
+
+class ZeroPadding3D(ZeroPadding):
+    """Surrounds volumes with zeros: one width, or one or two for each axis."""
+
+    rank = 3
+
+
+class Cropping1D(Layer):
+    """Cuts steps off sequences: one number, or (first, last)."""
+
+    rank = 1
+
+    def __init__(self, cropping: Any = 1, **others: Any) -> None:
+        super().__init__(**others)
+        self.cropping = margins("cropping", cropping, self.rank)
 
     def call(self, inputs: Tensor) -> Tensor:
-        check_axes(inputs.shape, 2)
-        return ops.pad(inputs, ((0, 0), *self.padding, (0, 0)))
+        check_axes(inputs.shape, self.rank)
+        axes = [*zip(inputs.shape[1:], self.cropping if self.rank > 1 else [self.cropping])]
+        if any(sum(pair) >= n for n, pair in axes):
+            raise ValueError(f"cropping={self.cropping} would leave nothing of it.")
+        return inputs[(slice(None), *(slice(first, -last or None) for _, (first, last) in axes))]
+
+
+class Cropping2D(Cropping1D):
+    """Cuts the edges off images: one width, (rows, columns), or ((top, bottom), (left, right))."""
+
+    rank = 2
+
+    def __init__(self, cropping: Any = 0, data_format: str | None = None, **others: Any) -> None:
+        super().__init__(cropping, data_format=data_format, **others)
+        self.data_format = "channels_last"
+
+
+class Cropping3D(Cropping2D):
+    """Cuts the faces off volumes: one width, or one or two for each axis."""
+
+    rank = 3
+
+    def __init__(self, cropping: Any = 1, data_format: str | None = None, **others: Any) -> None:
+        super().__init__(cropping, data_format, **others)
+
+
+class Permute(Layer):
+    """Puts each example's axes in the order `dims`, which counts from 1."""
+
+    def __init__(self, dims: Sequence[int], **others: Any) -> None:
+        super().__init__(**others)
+        self.dims = tuple(map(int, dims))
+        if sorted(self.dims) != list(range(1, len(self.dims) + 1)):
+            raise ValueError(f"dims must hold each of 1 to {len(self.dims)} once, not {dims}.")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim != len(self.dims) + 1:
+            raise ValueError(f"dims={self.dims} needs {len(self.dims)} axes after the batch's.")
+        return ops.transpose(inputs, (0, *self.dims))

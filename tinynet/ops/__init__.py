@@ -1,7 +1,7 @@
 """The mathematics, in plain array code. Names follow `keras.ops`."""
 
-from tinynet import spellings
-from tinynet.ops import image
+import sys
+
 from tinynet import spellings
 from tinynet.ops import image
 from tinynet.ops.accumulating import all, any, cumprod, cumsum, prod
@@ -17,7 +17,6 @@ from tinynet.ops.arrays import (
     one_hot,
     ones,
     ones_like,
-    pad,
     shape,
     squeeze,
     stack,
@@ -79,11 +78,14 @@ from tinynet.ops.elementwise import (
     where,
 )
 from tinynet.ops.further import (
+    average,
     cond,
+    copy,
     cosh,
     count_nonzero,
     diff,
     divide_no_nan,
+    dtype,
     full_like,
     hstack,
     in_top_k,
@@ -98,6 +100,7 @@ from tinynet.ops.further import (
     moments,
     nan_to_num,
     ndim,
+    pad,
     ravel,
     reciprocal,
     roll,
@@ -157,4 +160,5 @@ from tinynet.ops.shaping import flip, moveaxis, repeat, split, take, tile, unsta
 from tinynet.ops.sorting import argsort, sort, take_along_axis, top_k
 from tinynet.ops.windows import Window, col2im, im2col
 
-spellings.hint_all(globals(), but="linear shape ndim size convert_to_numpy is_tensor cond")
+spellings.hint_all(globals(), but="linear shape ndim size convert_to_numpy is_tensor cond dtype")
+nn = numpy = linalg = sys.modules[__name__]  # Keras also sorts its ops into these
