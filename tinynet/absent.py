@@ -23,6 +23,10 @@ NOT_PUBLIC = (
     "nests",
     "own",
 )
+# The functions of `tf.keras.backend` that are ops by another route.
+BACKEND_OPS = """abs all any cast clip cos equal exp greater greater_equal less less_equal log max
+maximum mean min minimum not_equal one_hot ones_like prod reshape round shape sigmoid sign sin
+softmax sqrt square squeeze std stop_gradient sum tanh transpose var zeros_like"""
 
 
 def text(module: str, name: str) -> str:
@@ -34,18 +38,27 @@ def text(module: str, name: str) -> str:
     return f"tinynet has no {short}. Its docs/keras.md lists what it has of Keras and TensorFlow."
 
 
-def look_for(module: ModuleType, name: str) -> ModuleType:
+def look_for(module: ModuleType, name: str) -> object:
     """A public module's `__getattr__`."""
     if (path := f"{module.__name__}.{name}") in ON_FIRST_USE:
         found = import_module(path)
         install()
         return found
+    if module.__name__ == "tinynet.backend" and name in BACKEND_OPS.split():
+        return getattr(import_module("tinynet.ops"), name)
     # `from ... import` would put a message of its own in place of an AttributeError's.
     caller = sys._getframe().f_back
     is_import = caller and dis.opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
     if is_import and path not in sys.modules:
         raise ImportError(text(module.__name__, name), name=module.__name__)
     raise AttributeError(text(module.__name__, name), name=name, obj=module)
+
+
+def namespace(path: str, **names: object) -> ModuleType:
+    """A module of TensorFlow's that is too small for a file."""
+    module = sys.modules[f"tinynet.tensorflow.{path}"] = ModuleType(f"tinynet.tensorflow.{path}")
+    vars(module).update(names)
+    return module
 
 
 class Absent:

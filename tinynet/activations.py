@@ -52,7 +52,7 @@ BY_NAME: dict[str, Activation] = {
 def get(identifier: str | Activation | None) -> Activation:
     """The activation of this name; a function as it is; `linear` for None."""
     if callable(identifier):
-        return identifier
+        return getattr(identifier, "stands_for", identifier)  # as `tf.nn.relu` does for `relu`
     return look_up("activation", identifier or "linear", BY_NAME)
 
 

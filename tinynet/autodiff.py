@@ -106,9 +106,9 @@ class Tensor(methods.Methods, numpy_calls.ActsAsArray, cuts.Notes):
         self._grad = value
 
     def numpy(self) -> np.ndarray:
-        """A read-only copy of the values."""
+        """A copy of the values. A parameter's is read-only: a change would never reach it."""
         values = np.array(backend.to_host(self.read()))
-        values.flags.writeable = False
+        values.flags.writeable = not self.assignable
         return values
 
     def item(self) -> Any:

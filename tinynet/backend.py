@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -145,7 +145,7 @@ def set_backend_from_environment() -> None:
     try:
         set_backend(name)
     except (ValueError, BackendError) as error:
-        xp = kernels = cast(Any, Unavailable(error))
+        kernels = xp = Unavailable(error)  # type: ignore[assignment]
 
 
 def on_device(array: Any) -> bool:

@@ -99,7 +99,7 @@ def call(function: Function, args: tuple[Any, ...], named: dict[str, Any]) -> An
         raise no_gradient(f"np.{name}" if owner == name else f"np.{owner}.{name}", function)
     if name == "at" and is_tensor(args[0]):  # which would write even to a read-only copy
         raise TypeError(f"np.{owner}.at cannot change a tensor. Use its assign method.")
-    args, named = nests.apply(lambda x: x.numpy() if is_tensor(x) else x, (args, named))
+    args, named = nests.apply(lambda x: read_only(x) if is_tensor(x) else x, (args, named))
     result = function(*args, **named)
     unrecorded = [x for x in tensors if any(cut.advice == UNRECORDED for cut in x.cuts_behind)]
     is_floats = isinstance(result, np.ndarray | np.generic) and result.dtype.kind == "f"
@@ -110,6 +110,12 @@ def call(function: Function, args: tuple[Any, ...], named: dict[str, Any]) -> An
     return (
         result.copy() if isinstance(result, np.ndarray) and not result.flags.writeable else result
     )
+
+
+def read_only(x: Tensor) -> np.ndarray:
+    values = x.numpy()
+    values.flags.writeable = False
+    return values
 
 
 def through_op(function: Function, args: tuple[Any, ...], named: dict[str, Any]) -> Any:

@@ -43,11 +43,21 @@ def compiled(tf, x):
 
 
 def further(tf, x):
-    ops = tf.keras.ops
+    ops, K = tf.keras.ops, tf.keras.backend
     holes = ops.convert_to_tensor(np.array([np.nan, np.inf, -np.inf, 1], "float32"))
     return [
         *each(ops, "tan sinh cosh log_sigmoid reciprocal ravel amax amin count_nonzero", x),
         *each(ops, "log2 log10", x * x),
+        *each(K, "abs exp max min mean sum prod std var round softmax square transpose", x),
+        *[
+            K.cast(x, "int32"),
+            K.clip(x, 0, 1),
+            K.sum(x, axis=-1, keepdims=True),
+            K.squeeze(x[:1], 0),
+        ],
+        *[ops.pad(x, [(0, 0), (1, 2), (2, 0)], mode) for mode in ["constant", "reflect"]],
+        *[ops.norm(x, 1, -1), ops.linalg.norm(x[0], "fro"), ops.nn.relu(x), ops.copy(x)],
+        *[ops.average(x, 1), ops.average(x[0], 1, x[1, 0] ** 2), ops.average(x, weights=x * x)],
         *ops.moments(x, [0, 2], keepdims=True),
         *ops.meshgrid(x[0, 0], x[0, :, 0], x[:, 0, 0]),
         *ops.meshgrid(x[0, 0], x[0, :, 0], indexing="ij"),
@@ -140,6 +150,9 @@ CASES = {
         *[tf.image.resize(x, [5, 2]), tf.image.resize(PIXELS, (7, 5))],
         tf.image.resize(PIXELS, (7, 5), method="nearest"),
         tf.image.extract_patches(x[..., None], [1, 2, 2, 1], [1, 1, 2, 1], [1, 1, 1, 1], "VALID"),
+        *[tf.image.rot90(x), tf.image.rot90(x, k=-1), tf.image.per_image_standardization(x)],
+        *[tf.image.rgb_to_grayscale(x[..., :3]), tf.image.rgb_to_grayscale(PIXELS[:, :, :3, 0])],
+        *[tf.image.resize_with_crop_or_pad(x, 5, 2), tf.image.resize_with_crop_or_pad(x, 1, 6)],
         tf.image.convert_image_dtype(PIXELS, tf.float32),
         tf.image.convert_image_dtype(tf.sigmoid(x), tf.uint8),
     ],

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinynet.autodiff import Axes, Tensor, as_tensor, as_tensors
+from tinynet.ops import arrays
 from tinynet.ops.arrays import concatenate, zeros_like
 from tinynet.ops.core import axes_of, broadcast_to, cast, log, mean
 from tinynet.ops.elementwise import cos, exp, sin, where
@@ -170,6 +171,43 @@ def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
         for i, each in enumerate(x)
     ]
     return [each.swapaxes(0, 1) for each in spread] if indexing == "xy" and len(x) > 1 else spread
+
+
+def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
+    """`pad_width` holds (before, after) for each axis. `mode` may be "reflect" or "symmetric"."""
+    x = as_tensor(x)
+    widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    if mode == "constant":
+        return arrays.pad(x, widths, constant_values=constant_values or 0)
+    if mode not in ("reflect", "symmetric") or constant_values:
+        raise ValueError(
+            f'mode is "constant" or, with no value, "reflect" or "symmetric": {mode!r}.'
+        )
+    for axis, width in enumerate(widths):
+        x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)  # type: ignore[call-overload]
+    return x
+
+
+def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
+    """The mean, with `weights` in the shape of `x` or one for each place along `axis`."""
+    if weights is None:
+        return mean(x, axis)
+    x, weights = as_tensor(x), as_tensor(weights)
+    if weights.shape != x.shape:
+        if not isinstance(axis, int) or weights.shape != (x.shape[axis],):
+            raise ValueError(f"Weights of {weights.shape} do not fit axis {axis} of {x.shape}.")
+        x, axis = moveaxis(x, axis, -1), -1
+    return (x * weights).sum(axis) / weights.sum(axis)
+
+
+def copy(x: Any) -> Tensor:
+    """The same values, in a tensor of their own."""
+    return arrays.array(x)
+
+
+def dtype(x: Any) -> str:
+    """The name of the values' type."""
+    return as_tensor(x).dtype.name
 
 
 def cond(pred: Any, true_fn: Callable[[], T], false_fn: Callable[[], T]) -> T:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinynet.autodiff import Axes, Primitive, Tensor, as_tensor, op, wrap
 from tinynet.backend import mode
-from tinynet.ops.core import broadcast_to, cast, log, matmul, stepwise
+from tinynet.ops.core import axes_of, broadcast_to, cast, log, matmul, stepwise
 from tinynet.ops.elementwise import exp, maximum, sqrt, square, where
 from tinynet.ops.shaping import moveaxis
 from tinynet.spellings import hinted
@@ -149,9 +149,17 @@ def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @hinted
-def norm(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The Euclidean norm."""
-    return root(square(x).sum(axis, keepdims))
+def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The Euclidean norm, or along one axis sum(|x| ** ord) ** (1 / ord)."""
+    x = as_tensor(x)
+    is_of_vectors = len(axes_of(x, axis)) == 1
+    if ord is None or ord == (2 if is_of_vectors else "fro"):
+        return root(square(x).sum(axis, keepdims))
+    if not is_of_vectors or isinstance(ord, str) or ord <= 0:
+        raise ValueError(f"norm does not support ord={ord!r} on axis {axis} of shape {x.shape}.")
+    if ord == math.inf:
+        return abs(x).max(axis, keepdims)
+    return (abs(x) ** ord).sum(axis, keepdims) ** (1 / ord)
 
 
 @hinted

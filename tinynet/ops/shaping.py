@@ -29,10 +29,12 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
 
 
 @hinted
-def unstack(x: Any, *, axis: int = 0) -> list[Tensor]:
-    """A list of the slices along `axis`, without that axis."""
+def unstack(x: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
+    """A list of the slices along `axis`, without that axis. There must be `num`, if given."""
     # A slice's gradient is as large as what it was cut from, so this cuts by halves.
     x = as_tensor(x)
+    if num not in (None, x.shape[axis]):
+        raise ValueError(f"Axis {axis} of {x.shape} does not have num={num} slices.")
     if x.shape[axis] <= 1:
         return [squeeze(x, axis)] if x.shape[axis] else []
     halves = split(x, [x.shape[axis] // 2], axis)
@@ -61,10 +63,12 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
 
 
 @hinted
-def repeat(x: Any, repeats: int, axis: int | None = None) -> Tensor:
-    """Each element `repeats` times in a row."""
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    """Each element `repeats` times in a row: one count, or one for each."""
     x = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
     (axis,) = axes_of(x, axis)
+    if np.ndim(repeats):
+        return along(x, axis, np.arange(x.shape[axis]).repeat(np.asarray(repeats)))
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     copies = broadcast_to(x.reshape(*before, length, 1, *after), (*before, length, repeats, *after))
     return copies.reshape((*before, length * repeats, *after))

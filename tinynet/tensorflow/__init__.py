@@ -1,8 +1,8 @@
 """TensorFlow's spellings: `from tinynet import tensorflow as tf`. `tf.keras` is tinynet itself."""
 
 import builtins
+import logging
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 from numpy import newaxis
@@ -12,7 +12,7 @@ from tinynet import absent, initializers, losses, metrics, optimizers
 from tinynet.autodiff import Tensor
 from tinynet.ops import cond, is_tensor, meshgrid, roll
 from tinynet.tape import GradientTape
-from tinynet.tensorflow import config, data, image, linalg, math, nn, random
+from tinynet.tensorflow import config, data, image, linalg, math, nn, random, train
 from tinynet.tensorflow.arrays import (
     argsort,
     boolean_mask,
@@ -100,20 +100,34 @@ from tinynet.tensorflow.math import (
     truediv,
 )
 from tinynet.tensorflow.tensors import TensorShape, Variable, constant, convert_to_tensor
+from tinynet.tensorflow.train import Module
 
 __version__ = f"2.22.0+tinynet.{keras.__version__}"  # the release whose spellings these are
-version = SimpleNamespace(VERSION=__version__)
+version = absent.namespace("version", VERSION=__version__)
 
 float16, float32, float64 = map(np.dtype, ["float16", "float32", "float64"])
 int8, int16, int32, int64 = map(np.dtype, ["int8", "int16", "int32", "int64"])
 uint8, uint16, uint32, bool = map(np.dtype, ["uint8", "uint16", "uint32", "bool"])
 double = float64
 
-test = SimpleNamespace(
+dtypes = absent.namespace(
+    "dtypes", cast=cast, **{name: x for name, x in vars().items() if isinstance(x, np.dtype)}
+)
+zeros_initializer, ones_initializer = initializers.Zeros, initializers.Ones
+constant_initializer, random_normal_initializer = initializers.Constant, initializers.RandomNormal
+random_uniform_initializer = initializers.RandomUniform
+
+test = absent.namespace(
+    "test",
     gpu_device_name=config.gpu_device_name,
     is_gpu_available=lambda: config.gpu_device_name() != "",
     is_built_with_cuda=lambda: config.gpu_device_name() != "",
 )
+
+
+def get_logger() -> logging.Logger:
+    """Python's logger for tinynet, to which it writes nothing."""
+    return logging.getLogger("tinynet")
 
 
 def executing_eagerly() -> builtins.bool:

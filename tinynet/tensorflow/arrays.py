@@ -1,6 +1,5 @@
 """TensorFlow's functions for filling, shaping and picking."""
 
-import builtins
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,14 @@ import numpy as np
 from tinynet import ops
 from tinynet.autodiff import Tensor
 from tinynet.ops.shaping import along
-from tinynet.tensorflow.tensors import TensorShape, alike, integers, named, tensor
+from tinynet.tensorflow.tensors import (
+    TensorShape,
+    alike,
+    convert_to_tensor,
+    integers,
+    named,
+    tensor,
+)
 
 
 @named
@@ -52,13 +58,14 @@ def eye(num_rows: int, num_columns: int | None = None, *, dtype: Any = None) -> 
 @named
 def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
     """start, start + delta, ... up to but without `limit`; or from 0 up to `start`."""
-    return ops.arange(*integers([start, limit, delta]), dtype=dtype)
+    return ops.arange(integers(start), integers(limit), integers(delta), dtype)
 
 
 @named
 def linspace(start: Any, stop: Any, num: int, *, axis: int = 0) -> Tensor:
     """`num` evenly spaced values, with both ends."""
-    return ops.linspace(*alike(start, stop), num, axis=axis)
+    start, stop = alike(start, stop)
+    return ops.linspace(start, stop, num, axis=axis)
 
 
 @named
@@ -100,7 +107,7 @@ def rank(input: Any) -> Tensor:
 @named
 def reshape(tensor: Any, shape: Any) -> Tensor:
     """The same elements in another shape, in which one length may be -1."""
-    return ops.reshape(*alike(tensor), integers(shape))
+    return ops.reshape(convert_to_tensor(tensor), integers(shape))
 
 
 @named
@@ -142,10 +149,7 @@ def stack(values: Sequence[Any], axis: int = 0) -> Tensor:
 @named
 def unstack(value: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
     """The slices along `axis`, of which there must be `num`."""
-    parts = ops.unstack(tensor(value), axis=axis)
-    if num not in (None, len(parts)):
-        raise ValueError(f"Axis {axis} has length {len(parts)}, not {num}.")
-    return parts
+    return ops.unstack(tensor(value), num, axis)
 
 
 @named
@@ -169,28 +173,19 @@ def tile(input: Any, multiples: Any) -> Tensor:
 @named
 def repeat(input: Any, repeats: Any, axis: int | None = None) -> Tensor:
     """Each element `repeats` times in a row: one count, or one for each."""
-    x = tensor(input)
-    places = np.arange(x.size if axis is None else x.shape[axis])
-    return ops.take(x, places.repeat(integers(repeats)), axis)
+    return ops.repeat(tensor(input), integers(repeats), axis)
 
 
 @named
 def reverse(tensor: Any, axis: Any) -> Tensor:
     """In reverse order along these axes."""
-    return ops.flip(*alike(tensor), integers(axis))
+    return ops.flip(convert_to_tensor(tensor), integers(axis))
 
 
 @named
 def pad(tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: float = 0) -> Tensor:
     """`paddings` holds (before, after) for each axis. `mode` may also be REFLECT or SYMMETRIC."""
-    (x,), widths, how = alike(tensor), integers(paddings), mode.lower()
-    if how == "constant":
-        return ops.pad(x, widths, constant_values=constant_values)
-    if how != "reflect" and how != "symmetric":
-        raise ValueError(f'mode is "CONSTANT", "REFLECT" or "SYMMETRIC", not {mode!r}.')
-    for axis, width in zip(builtins.range(x.ndim), widths, strict=True):
-        x = along(x, axis, np.pad(np.arange(x.shape[axis]), width, how))
-    return x
+    return ops.pad(convert_to_tensor(tensor), integers(paddings), mode.lower(), constant_values)
 
 
 @named
@@ -214,7 +209,7 @@ def gather_nd(params: Any, indices: Any) -> Tensor:
 @named
 def boolean_mask(tensor: Any, mask: Any, axis: int | None = None) -> Tensor:
     """The slices where `mask` is true."""
-    return along(*alike(tensor), axis or 0, ops.cast(mask, bool))
+    return along(convert_to_tensor(tensor), axis or 0, ops.cast(mask, bool))
 
 
 @named

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import NamedTuple
 
-from tinynet import backend
+from tinynet import absent, backend
 
 
 class PhysicalDevice(NamedTuple):
@@ -36,6 +35,10 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
         raise ValueError("tinynet takes a GPU's memory as it is needed, never all at once.")
 
 
+def enable_op_determinism() -> None:
+    """Asks that one seed give the same bits, as it always does."""
+
+
 def run_functions_eagerly(run_eagerly: bool) -> None:
     """Turn the compiler off or on, for this thread."""
     backend.mode.eager = run_eagerly
@@ -55,8 +58,10 @@ def device(device_name: str | None) -> Iterator[None]:
         yield
 
 
-experimental = SimpleNamespace(
+experimental = absent.namespace(
+    "config.experimental",
     list_physical_devices=list_physical_devices,
     list_logical_devices=list_logical_devices,
+    enable_op_determinism=enable_op_determinism,
     set_memory_growth=set_memory_growth,
 )

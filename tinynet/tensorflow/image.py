@@ -51,6 +51,49 @@ def random_flip_up_down(image: Any, seed: int | None = None) -> Tensor:
 
 
 @named
+def rot90(image: Any, k: int = 1) -> Tensor:
+    """Turned anticlockwise by `k` right angles."""
+    x = tensor(image)
+    for _ in range(integers(k) % 4):
+        x = flip_left_right(x).swapaxes(-3, -2)
+    return x
+
+
+@named
+def rgb_to_grayscale(images: Any) -> Tensor:
+    """One channel, weighted as the eye does."""
+    x = tensor(images)
+    grey = convert_image_dtype(x, np.float32) @ np.float32([[0.2989], [0.587], [0.114]])
+    return convert_image_dtype(grey, x.dtype)
+
+
+def per_image_standardization(image: Any) -> Tensor:
+    """Each image with a mean of 0 and, unless it is flat, a variance of 1."""
+    x, axes = ops.convert_to_tensor(image, np.float32), (-3, -2, -1)
+    least = float(np.prod(x.shape[-3:])) ** -0.5
+    return (x - x.mean(axes, True)) / ops.maximum(ops.std(x, axes, True), least)
+
+
+def resize_with_crop_or_pad(image: Any, target_height: int, target_width: int) -> Tensor:
+    """The middle of the image, or the image in the middle of zeros."""
+    x, size = tensor(image), (target_height, target_width)
+    top, left = (max(n - m, 0) // 2 for n, m in zip(x.shape[-3:], size))
+    x = x[..., top : top + target_height, left : left + target_width, :]
+    margins = [((m - n) // 2, (m - n + 1) // 2) for n, m in zip(x.shape[-3:], size)]
+    return ops.pad(x, [*[(0, 0)] * (x.ndim - 3), *margins, (0, 0)])
+
+
+@named
+def random_crop(value: Any, size: Any, seed: int | None = None) -> Tensor:
+    """A part of this shape, from a random place."""
+    x, size = tensor(value), integers(size)
+    if len(size) != x.ndim or any(m > n for n, m in zip(x.shape, size)):
+        raise ValueError(f"A part of shape {size} cannot be cut from shape {x.shape}.")
+    starts = [int(uniform((), 0, n - m + 1, np.int32, seed)) for n, m in zip(x.shape, size)]
+    return x[tuple(slice(start, start + m) for start, m in zip(starts, size))]
+
+
+@named
 def grayscale_to_rgb(images: Any) -> Tensor:
     """The one channel three times."""
     if (x := tensor(images)).shape[-1] != 1:

@@ -26,21 +26,17 @@ def einsum(equation: str, *inputs: Any) -> Tensor:
 @named
 def tensordot(a: Any, b: Any, axes: Any) -> Tensor:
     """Products, summed over this many last axes of `a` and first of `b`, or over two lists."""
-    return ops.tensordot(*alike(a, b), integers(axes))
+    a, b = alike(a, b)
+    return ops.tensordot(a, b, integers(axes))
 
 
 @named
 def norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: Any = None) -> Tensor:
     """The Euclidean norm, or for vectors the `ord`-norm."""
-    (x,), axis, keepdims = alike(tensor), integers(axis), bool(keepdims)
-    is_of_matrices = isinstance(axis, tuple) and len(axis) > 1
-    if ord in ("euclidean", "fro") or (ord == 2 and not is_of_matrices):
-        return ops.norm(x, axis=axis, keepdims=keepdims)
-    if is_of_matrices or isinstance(ord, str) or ord <= 0:
-        raise ValueError(f"norm does not support ord={ord!r} with axis={axis}.")
-    if ord == float("inf"):
-        return abs(x).max(axis, keepdims)
-    return (abs(x) ** ord).sum(axis, keepdims) ** (1 / ord)
+    (x,), ord = alike(tensor), None if ord == "euclidean" else ord
+    if axis is None:
+        return ops.norm(x.ravel(), ord).reshape([1] * x.ndim if keepdims else [])
+    return ops.norm(x, ord, integers(axis), bool(keepdims))
 
 
 @named

@@ -9,7 +9,7 @@ import numpy as np
 from tinynet import ops
 from tinynet.autodiff import Tensor
 from tinynet.ops.sorting import TopK
-from tinynet.tensorflow.tensors import alike, integers, named, tensor
+from tinynet.tensorflow.tensors import alike, integers, named, standing_for, tensor
 
 Function = Callable[..., Tensor]
 
@@ -45,9 +45,11 @@ def _place(op: Function) -> Function:
 abs, negative, sign = _unary(ops.abs), _unary(ops.negative), _unary(ops.sign)
 exp, expm1, log, log1p = _unary(ops.exp), _unary(ops.expm1), _unary(ops.log), _unary(ops.log1p)
 square, sqrt, rsqrt = _unary(ops.square), _unary(ops.sqrt), _unary(ops.rsqrt)
-sin, cos, tan, tanh = _unary(ops.sin), _unary(ops.cos), _unary(ops.tan), _unary(ops.tanh)
+sin, cos, tan = _unary(ops.sin), _unary(ops.cos), _unary(ops.tan)
+sinh, cosh, tanh = _unary(ops.sinh), _unary(ops.cosh), standing_for("tanh", _unary(ops.tanh))
 floor, ceil, round, erf = _unary(ops.floor), _unary(ops.ceil), _unary(ops.round), _unary(ops.erf)
-sigmoid, log_sigmoid = _unary(ops.sigmoid), _unary(ops.log_sigmoid)
+sigmoid, log_sigmoid = standing_for("sigmoid", _unary(ops.sigmoid)), _unary(ops.log_sigmoid)
+softplus = standing_for("softplus", _unary(ops.softplus))
 reciprocal, logical_not = _unary(ops.reciprocal), _unary(ops.logical_not)
 is_nan, is_inf, is_finite = _unary(ops.isnan), _unary(ops.isinf), _unary(ops.isfinite)
 
@@ -76,12 +78,6 @@ def reduce_mean(input_tensor: Any, axis: Any = None, keepdims: bool = False) -> 
     x = tensor(input_tensor)
     mean = ops.mean(x, integers(axis), keepdims)
     return mean.astype(x.dtype) if x.dtype.kind in "iu" else mean
-
-
-@named
-def softplus(features: Any) -> Tensor:
-    """log(1 + exp(x))"""
-    return ops.softplus(tensor(features))
 
 
 @named

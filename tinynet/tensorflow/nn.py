@@ -1,46 +1,52 @@
 """`tf.nn`."""
 
+from functools import partial
 from typing import Any
 
-from tinynet import ops, random
+from tinynet import activations, ops, random
 from tinynet.autodiff import Tensor
 from tinynet.tensorflow import math
 from tinynet.tensorflow.random import stream
-from tinynet.tensorflow.tensors import alike, integers, named, tensor
+from tinynet.tensorflow.tensors import alike, integers, named, standing_for, tensor
 
 
-def _activation(op: Any) -> Any:
+def _activation(name: str) -> Any:
     def apply(features: Any) -> Tensor:
         return op(tensor(features))
 
-    apply.__name__, apply.__doc__ = op.__name__, op.__doc__
-    return named(apply)
+    op = activations.get(name)
+    apply.__name__, apply.__doc__ = name, op.__doc__
+    return standing_for(name, named(apply))
 
 
-relu, relu6, elu, selu = map(_activation, [ops.relu, ops.relu6, ops.elu, ops.selu])
-sigmoid, tanh, softsign, silu = map(_activation, [ops.sigmoid, ops.tanh, ops.softsign, ops.silu])
-swish, softplus = silu, math.softplus
+relu, relu6, elu, selu = map(_activation, ["relu", "relu6", "elu", "selu"])
+softsign, silu, swish = map(_activation, ["softsign", "silu", "swish"])
+sigmoid, tanh, softplus = math.sigmoid, math.tanh, math.softplus
 top_k, in_top_k, l2_normalize = math.top_k, math.in_top_k, math.l2_normalize
 
 
+@partial(standing_for, "leaky_relu")
 @named
 def leaky_relu(features: Any, alpha: float = 0.2) -> Tensor:
     """x where x > 0, and alpha * x elsewhere."""
     return ops.leaky_relu(tensor(features), alpha)
 
 
+@partial(standing_for, "gelu")
 @named
 def gelu(features: Any, approximate: bool = False) -> Tensor:
     """x times the probability that a unit normal is below x."""
     return ops.gelu(tensor(features), approximate)
 
 
+@partial(standing_for, "softmax")
 @named
 def softmax(logits: Any, axis: int | None = None) -> Tensor:
     """exp(x) / sum(exp(x)) along `axis`, or else the last."""
     return ops.softmax(tensor(logits), -1 if axis is None else axis)
 
 
+@partial(standing_for, "log_softmax")
 @named
 def log_softmax(logits: Any, axis: int | None = None) -> Tensor:
     """x - log(sum(exp(x))) along `axis`, or else the last."""

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from tinynet import ops
+from tinynet import activations, ops
 from tinynet.autodiff import Tensor, as_tensor
 from tinynet.layers import variable
 
@@ -21,6 +21,12 @@ def named(function: Callable[..., T]) -> Callable[..., T]:
         return function(*args, **others)
 
     return call
+
+
+def standing_for(activation: str, function: Callable[..., T]) -> Callable[..., T]:
+    """A layer that is given `function` takes tinynet's own, which it can fuse and save."""
+    vars(function)["stands_for"] = activations.get(activation)
+    return function
 
 
 @named

@@ -11,11 +11,11 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from tinynet import backend, nests, seeds
+from tinynet import absent, backend, nests, seeds
 from tinynet.arguments import positive
 from tinynet.autodiff import Tensor, no_grad, wrap
 from tinynet.nests import Nest
@@ -66,7 +66,12 @@ def stacked(elements: list[Nest]) -> Nest:
     return np.array(elements)
 
 
-class Dataset:
+class Explaining(type):
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise AttributeError(absent.text("tf.data.Dataset", name))
+
+
+class Dataset(metaclass=Explaining):
     """A stream of elements, which `fit` takes as its batches. Each method gives a new data set.
 
     `source()` starts a pass over `length` elements: infinitely many, or None if that is unknown.
@@ -103,6 +108,9 @@ class Dataset:
                 f"The data set's length is {'infinite' if self._length else 'unknown'}."
             )
         return int(self._length)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(absent.text("tf.data.Dataset", name))
 
     def __bool__(self) -> bool:
         return True
