@@ -266,6 +266,7 @@ def test_a_model_trains_and_predicts_in_the_order_of_the_files(folder):
     ("settings", "arguments", "message"),
     [
         ({"featurewise_center": True}, {}, r"call its fit\(x\)"),
+        ({"preprocessing_function": np.ndarray.sort}, {}, "must return the image"),
         ({"fill_mode": "mirror"}, {}, "Unknown fill_mode"),
         ({"interpolation_order": 3}, {}, "Unknown interpolation_order"),
         ({"brightness_range": 0.2}, {}, "must be a pair"),

@@ -23,7 +23,7 @@ def changed(x: np.ndarray, given: Parameters, sampling: tuple[bool, int, float])
     moves = np.empty((len(UNMOVED), len(x)))
     for row, (name, default) in zip(moves, UNMOVED.items()):
         row[:] = given.get(name, default)
-    if (list(UNMOVED.values()) != moves.T).any():
+    if np.not_equal(moves.T, list(UNMOVED.values())).any():
         lines = placements(moves, *x.shape[1:3])
         x = ops.convert_to_numpy(warp.affine_warp(wrap(backend.to_backend(x)), lines, *sampling))
     if (shift := given.get("channel_shift_intensity")) is not None:

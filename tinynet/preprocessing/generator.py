@@ -32,11 +32,13 @@ def batch_of_images(x: ArrayLike) -> np.ndarray:
 
 
 def shifts(choices: float | Sequence[float], length: int, u: np.ndarray) -> np.ndarray:
-    """In pixels, from draws `u` in [-1, 1). Below 1, the choices are shares of the length."""
-    scale = length if np.max(choices) < 1 else 1
-    if not isinstance(choices, int | np.integer) and np.ndim(choices) == 0:
-        return u * choices * scale
-    among = np.array(choices) if np.ndim(choices) else np.arange(max(1, np.max(choices)))
+    """In pixels, from draws `u` in [-1, 1). A float is a range, and an integer n a choice from
+    `range(n)`; each goes either way. Below 1, they are shares of the length."""
+    among = np.abs(choices if np.any(choices) else 0.0)
+    scale = length if among.max() < 1 else 1
+    if among.ndim == 0 and among.dtype.kind == "f":
+        return u * among * scale
+    among = among if among.ndim else np.arange(int(among))
     return np.sign(u) * among[(abs(u) % 1 * len(among)).astype(int)] * scale
 
 
@@ -78,9 +80,11 @@ class ImageDataGenerator:
                 raise ValueError(f"{name} must be a pair, (lowest, highest), not {pair!r}.")
         if not 0 <= (self.validation_split or 0) < 1:
             raise ValueError(f"validation_split must be from 0 to 1, not {self.validation_split}.")
-        self.featurewise_center |= self.featurewise_std_normalization or self.zca_whitening
-        self.featurewise_std_normalization &= not self.zca_whitening
-        self.samplewise_center |= self.samplewise_std_normalization
+        if self.featurewise_std_normalization or self.zca_whitening:
+            self.featurewise_center = True
+            self.featurewise_std_normalization = not self.zca_whitening
+        if self.samplewise_std_normalization:
+            self.samplewise_center = True
         self.mean: np.ndarray | None = None
         self.std: np.ndarray | None = None
         self.zca_whitening_matrix: np.ndarray | None = None
@@ -112,8 +116,11 @@ class ImageDataGenerator:
 
     def _prepare(self, x: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         x = self._augment(x, generator)
-        for image in x if self.preprocessing_function else ():
-            image[...] = self.preprocessing_function(image)
+        if self.preprocessing_function:
+            for image in x:
+                if (result := self.preprocessing_function(image)) is None:
+                    raise ValueError("preprocessing_function must return the image, not None.")
+                image[...] = result
         return self._normalize(x)
 
     def _normalize(self, x: np.ndarray) -> np.ndarray:
@@ -163,7 +170,8 @@ class ImageDataGenerator:
     def standardize(self, x: np.ndarray) -> np.ndarray:
         """An image or a batch, preprocessed, rescaled and normalized. Floats change in place."""
         x = np.asarray(self.preprocessing_function(x) if self.preprocessing_function else x)
-        return self._normalize(x if x.dtype.kind == "f" and x.flags.writeable else np.float32(x))
+        can_change = x.dtype.kind == "f" and x.flags.writeable
+        return self._normalize(x if can_change else x.astype(np.float32))
 
     def fit(
         self, x: ArrayLike, augment: bool = False, rounds: int = 1, seed: int | None = None

@@ -1,5 +1,7 @@
 """A folder of pictures for each class, read a batch at a time, in Keras's order."""
 
+import functools
+import operator
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tinynet import ops
 from tinynet.arguments import look_up, per_axis, refuse_unsupported
 from tinynet.files import Where
+from tinynet.ops.resampling import INTERPOLATIONS, sources
 from tinynet.utils.dataset import Dataset
 from tinynet.utils.images import MODES, in_mode, middle, opened
 from tinynet.utils.rows import any_seed, dataset_of_rows
@@ -44,11 +46,22 @@ def files_under(folder: Where, suffixes: tuple[str, ...], follow_links: bool) ->
     return [path for path in paths if path.lower().endswith(suffixes)]
 
 
+@functools.lru_cache(64)
+def taps(old: int, new: int, interpolation: str, channels: int) -> list[tuple[np.ndarray, ...]]:
+    places, weights = sources(old, new, interpolation, False)
+    return list(zip(places, weights.astype(np.float32)[..., None].repeat(channels, -1)))
+
+
 def resized(x: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:
-    x = x.astype(np.float32)
-    if x.shape[-3:-1] == tuple(size):
-        return x
-    return ops.convert_to_numpy(ops.image.resize(x, tuple(size), interpolation))
+    """`ops.image.resize` on the host. Of a large photo, only the rows that count become floats."""
+    *_, height, width, channels = x.shape
+    if height != size[0]:
+        parts = (x.take(i, -3) * w[:, None] for i, w in taps(height, size[0], interpolation, 1))
+        x = functools.reduce(operator.iadd, parts)
+    if width != size[1]:
+        parts = (x.take(j, -2) * w for j, w in taps(width, size[1], interpolation, channels))
+        x = functools.reduce(operator.iadd, parts)
+    return x.astype(np.float32)
 
 
 def smart_resize(x: ArrayLike, size: Sequence[int], interpolation: str = "bilinear") -> np.ndarray:
@@ -104,6 +117,7 @@ def image_dataset_from_directory(
     `file_paths`. `subset="both"` gives the training and the validation part."""
     refuse_unsupported("image_dataset_from_directory", data_format=data_format)
     mode, size = look_up("color_mode", color_mode, MODES), per_axis("image_size", image_size, 2)
+    look_up("interpolation", interpolation, INTERPOLATIONS)
     is_inferred = isinstance(labels, str) and labels == "inferred"
     if label_mode not in ("int", "categorical", "binary", None):
         raise ValueError(f"Unknown label_mode {label_mode!r}. Choose int, categorical or binary.")
@@ -126,8 +140,10 @@ def image_dataset_from_directory(
             raise ValueError(f'labels must be "inferred", None, or {len(paths)} numbers.')
         names = names or [str(label) for label in np.unique(y)]
         targets = targets_of(y, label_mode, len(names))
-    say = print if verbose else len
-    say(f"Found {len(paths)} files" + (f" belonging to {len(names)} classes." if names else "."))
+    if verbose:
+        print(
+            f"Found {len(paths)} files" + (f" belonging to {len(names)} classes." if names else ".")
+        )
 
     fit = smart_resize if crop_to_aspect_ratio else padded if pad_to_aspect_ratio else resized
     seed = any_seed(seed)
@@ -145,8 +161,8 @@ def image_dataset_from_directory(
     def part(name: str) -> Dataset:
         if not len(rows := look_up("subset", name, parts)):
             raise ValueError(f"{directory} has no pictures ({', '.join(SUFFIXES)}) for {name}.")
-        if subset:
-            say(f"Using {len(rows)} files for {name}.")
+        if subset and verbose:
+            print(f"Using {len(rows)} files for {name}.")
         reshuffles = shuffle and (subset, name) != ("both", "validation")
         dataset = dataset_of_rows(rows, batch, batch_size, seed if reshuffles else None)
         vars(dataset).update(class_names=names, file_paths=[paths[row] for row in rows])
