@@ -1,4 +1,4 @@
-"""A dozen networks beyond the recipes. Each is built from the `tinynet` or the `keras` module."""
+"""Networks beyond the recipes. Each is built from the `tinynet` or the `keras` module."""
 
 from typing import Any
 
@@ -112,3 +112,53 @@ def text(library: Any) -> Any:
         layers.Conv1D(128, 5, activation="relu"),
         layers.GlobalMaxPooling1D(),
     )
+
+
+def separable(library: Any) -> Any:
+    """After MobileNet and Xception."""
+    layers, parts = library.layers, []
+    for filters, stride in ((64, 1), (128, 2), (128, 1)):
+        parts.append(layers.SeparableConv2D(filters, 3, stride, "same", use_bias=False))
+        parts += [layers.BatchNormalization(), layers.Activation("relu")]
+    parts += [layers.DepthwiseConv2D(3, padding="same", activation="relu")]
+    first = layers.Conv2D(32, 3, 2, "same", activation="relu")
+    return stack(library, (32, 32, 3), first, *parts, layers.GlobalAveragePooling2D())
+
+
+def resized(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library,
+        (48, 48, 3),
+        layers.Cropping2D(2),
+        layers.Resizing(32, 32),
+        layers.CenterCrop(28, 28),
+        layers.RandomContrast(0.2, (-9, 9)),
+        layers.Conv2D(16, 3, 2),
+        layers.PReLU(shared_axes=[1, 2]),
+        layers.SpatialDropout2D(0.2),
+        layers.Flatten(),
+    )
+
+
+def noisy_mlp(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library,
+        (64,),
+        layers.Normalization(),
+        layers.GaussianNoise(0.1),
+        layers.Dense(256, "selu"),
+        layers.AlphaDropout(0.1),
+        layers.Dense(128),
+        layers.PReLU(),
+        layers.GaussianDropout(0.1),
+    )
+
+
+def pairs(library: Any) -> Any:
+    """The products of all pairs of features, as in bilinear pooling."""
+    layers = library.layers
+    x = layers.Permute((2, 1))(inputs := library.Input((24, 40)))
+    x = layers.Dot(1)([layers.Dense(32, "tanh")(x), layers.Dense(16)(x)])
+    return library.Model(inputs, layers.Dense(10, activation="softmax")(layers.Flatten()(x)))

@@ -94,5 +94,9 @@ WIDE_WORKLOADS = {
     "lstm": on_digits(networks.lstm, (28, 28), 10_240, 128, "adam"),
     "gru": on_noise(networks.gru, (50, 20), 5120, 32, "rmsprop"),
     "text": on_noise(networks.text, (100,), 7680, 32, "adam"),
+    "separable": on_noise(networks.separable, (32, 32, 3), 2560, 64, "adam"),
+    "resized": on_noise(networks.resized, (48, 48, 3), 6400, 64, "adam"),
+    "noisy-mlp": on_noise(networks.noisy_mlp, (64,), 64_000, 64, "adam"),
+    "pairs": on_noise(networks.pairs, (24, 40), 25_600, 64, "adam"),
 }
 WORKLOADS: dict[str, Callable[[bool], Workload]] = {**RECIPE_WORKLOADS, **WIDE_WORKLOADS}

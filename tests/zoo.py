@@ -157,6 +157,6 @@ KERNELS = {
     "nested": ("standardize", "dense_block"),
     "subclass": ("dense_block",),
     "transformer": ("dense_block",),
-    "mobile": ("conv_block",),
+    "mobile": ("conv_block", "channel_conv", "resample"),
 }
 MODELS = {make.__name__: make for make in (images, branches, nested, subclass, transformer, mobile)}

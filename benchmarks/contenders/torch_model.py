@@ -10,6 +10,7 @@ from torch import nn
 import tinynet as tn
 
 ACTIVATIONS = {tn.ops.relu: nn.ReLU, tn.ops.tanh: nn.Tanh, tn.ops.sigmoid: nn.Sigmoid}
+ACTIVATIONS[tn.ops.selu] = nn.SELU
 
 
 class FlattenChannelsLast(nn.Module):
@@ -29,7 +30,7 @@ class Apply(nn.Module):
 
 
 def residual() -> nn.Module:
-    """`networks.residual`, the one model that is not a stack."""
+    """`networks.residual`, which is not a stack."""
 
     def normalized(channels: int, filters: int, size: int, stride: int) -> nn.Module:
         conv = nn.Conv2d(channels, filters, size, stride, size // 2, bias=False)
@@ -45,9 +46,31 @@ def residual() -> nn.Module:
     return nn.Sequential(*parts, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 10))
 
 
+def pairs() -> nn.Module:
+    """`networks.pairs`, which is not one either."""
+    sides = nn.ModuleList([nn.Linear(24, 32), nn.Linear(24, 16)])
+    products = Apply(sides, lambda f, x: f[0](x.mT).tanh().mT @ f[1](x.mT))
+    return nn.Sequential(products, nn.Flatten(), nn.Linear(32 * 16, 10))
+
+
+def function(run: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
+    return Apply(nn.Identity(), lambda _, x: run(x))
+
+
+def contrast(x: torch.Tensor, layer: Any) -> torch.Tensor:
+    mean, (down, up) = x.mean((2, 3), keepdim=True), layer.factor
+    factor = 1 - down + (up + down) * torch.rand(len(x), 1, 1, 1, device=x.device)
+    return torch.lerp(mean, x, factor).clamp(*layer.value_range)
+
+
+def each_channel(layer: Any, bias: bool) -> nn.Module:
+    size, _, channels, _ = layer.weights[0].shape
+    return nn.Conv2d(channels, channels, size, layer.strides, size // 2, groups=channels, bias=bias)
+
+
 def translate(model: Any, channels_last: bool) -> nn.Module:
     if not isinstance(model, tn.Sequential):
-        return residual()
+        return pairs() if model.input_shape == (None, 24, 40) else residual()
     parts: list[nn.Module] = []
     for layer in model.layers:
         parts.append(translate_layer(layer, channels_last))
@@ -80,12 +103,40 @@ def translate_layer(layer: Any, channels_last: bool) -> nn.Module:
             return nn.BatchNorm2d(layer.weights[0].size)
         case "Embedding":
             return Apply(nn.Embedding(*layer.weights[0].shape), lambda f, x: f(x.long()).mT)
+        case "GlobalAveragePooling2D":
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         case "GlobalMaxPooling1D":
             return Apply(nn.Identity(), lambda _, x: x.max(-1).values)
         case "LSTM" | "GRU" as kind:
             loop = getattr(nn, kind)(len(layer.weights[0]), layer.units, batch_first=True)
             steps = slice(None) if layer.return_sequences else -1
             return Apply(loop, lambda f, x: f(x)[0][:, steps])
+        case "DepthwiseConv2D":
+            return each_channel(layer, layer.use_bias)
+        case "SeparableConv2D":
+            mixing = nn.Conv2d(*layer.pointwise_kernel.shape[-2:], 1, bias=layer.use_bias)
+            return nn.Sequential(each_channel(layer, False), mixing)
+        case "Cropping2D" | "CenterCrop":
+            edge = (layer.input.shape[1] - layer.output.shape[1]) // 2
+            return function(lambda x: x[..., edge:-edge, edge:-edge])
+        case "Resizing":
+            return nn.Upsample((layer.height, layer.width), mode="bilinear")
+        case "RandomContrast":
+            return function(lambda x: contrast(x, layer))
+        case "PReLU":
+            return nn.PReLU(layer.alpha.size, 0.0)
+        case "Normalization":  # it has not adapted, so its statistics are those of a new one
+            norm = nn.BatchNorm1d(layer.mean.size, affine=False)
+            return Apply(norm, lambda f, x: (x - f.running_mean) / f.running_var.sqrt())
+        case "GaussianNoise":
+            return function(lambda x: x + layer.stddev * torch.randn_like(x))
+        case "GaussianDropout":
+            stddev = (layer.rate / (1 - layer.rate)) ** 0.5
+            return function(lambda x: x * (1 + stddev * torch.randn_like(x)))
+        case "AlphaDropout":
+            return nn.AlphaDropout(layer.rate)
+        case "SpatialDropout2D":
+            return nn.Dropout2d(layer.rate)
         case "Activation":
             return nn.Identity()
         case "Dropout":

@@ -5,9 +5,11 @@ import numpy as np
 from tinynet import activations, ops
 from tinynet.ops import warp
 from tinynet.ops.averaging import spatial_max, spatial_mean
+from tinynet.ops.depthwise import channel_conv
 from tinynet.ops.image import upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.recurrent import gru_step, lstm_step, simple_step
+from tinynet.ops.resampling import resample
 from tinynet.study.cases import Case, positive
 from tinynet.study.cases.further import deconv, lookup, moved, norm, rnn
 
@@ -19,6 +21,11 @@ def fixed_norm(shape, activation=ops.linear):
         return standardize(x, gamma, beta, mean, variance, 1e-3, activation)
 
     return Case(run, shape, shape[-1:], shape[-1:])
+
+
+def depthwise(shape, size, *movement):
+    window = ops.Window.of(len(size), size, *movement)
+    return Case(lambda x, kernel: channel_conv(x, kernel, window), shape, (*size, shape[-1]))
 
 
 def ties(*shape):
@@ -95,6 +102,18 @@ KERNEL_CASES = {
         Case(lambda x: upsample(x, (2, 3)), (5, 7, 6, 19)),
         Case(lambda x: upsample(x, (3, 2), "bilinear"), (3, 5, 4, 1)),
         Case(lambda x: upsample(x, (4,)), (2, 9, 33)),
+    ],
+    "resample": [
+        Case(lambda x: resample(x, 17, "bilinear", False), (5, 7, 19)),
+        Case(lambda x: resample(x, 4, "lanczos3", True), (3, 23, 1)),
+        Case(lambda x: resample(x, 3, "bicubic", False), (2, 40, 33)),
+    ],
+    "channel_conv": [
+        depthwise((1, 1, 1, 1), (1, 1)),
+        depthwise((5, 13, 14, 117), (3, 3), 1, "same"),
+        depthwise((3, 9, 8, 19), (2, 5), (3, 2), "same"),
+        depthwise((2, 9, 10, 64), (3, 2), 1, "valid", 2),
+        depthwise((7, 300, 3), (4,), 1, "causal"),
     ],
     "transposed_conv": [
         deconv((1, 1, 1, 1), 1, 1),

@@ -56,6 +56,8 @@ CASES = [
     case("Dot", [IMAGE, (4, 2, 5, 8)], (2, 3), normalize=True),
     case("PReLU", LINE),
     case("PReLU", IMAGE, shared_axes=[1, 2]),
+    case("Identity", LINE),
+    case("UnitNormalization", IMAGE, [1, 3]),
     case("ELU", LINE, 0.5),
     case("Normalization", LINE, mean=[1, 2, 3], variance=[4, 0, 0.5]),
     case("Normalization", IMAGE, None, 3.0, 2.0, invert=True),

@@ -62,13 +62,19 @@ from tinynet.layers.noise import (
     SpatialDropout2D,
     SpatialDropout3D,
 )
-from tinynet.layers.normalization import BatchNormalization, GroupNormalization, LayerNormalization
+from tinynet.layers.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    LayerNormalization,
+    UnitNormalization,
+)
 from tinynet.layers.pooling import MaxPooling1D, MaxPooling2D, MaxPooling3D
 from tinynet.layers.recurrent import GRU, LSTM, SimpleRNN
 from tinynet.layers.reshaping import (
     Cropping1D,
     Cropping2D,
     Cropping3D,
+    Identity,
     Permute,
     Reshape,
     UpSampling1D,

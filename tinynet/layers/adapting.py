@@ -50,7 +50,9 @@ class Normalization(Layer):
             return
         self.adapt_mean = self.add_weight(lengths, "zeros", trainable=False, name="mean")
         self.adapt_variance = self.add_weight(lengths, "ones", trainable=False, name="variance")
-        self.count = self.add_weight((), "zeros", trainable=False, name="count")  # Keras's files
+        self.count = self.add_weight(
+            (), "zeros", "int32", trainable=False, name="count"
+        )  # Keras's files
 
     def statistic(self, i: int) -> Tensor:
         if not self.built:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tinynet import ops, random
 from tinynet.arguments import look_up, positive
 from tinynet.autodiff import Tensor
@@ -116,10 +118,10 @@ class RandomTone(ImageLayer):
         self, factor: Any, value_range: Any = (0, 255), seed: int | None = None, **others: Any
     ) -> None:
         super().__init__(**others)
+        if np.shape(value_range) != (2,):
+            raise ValueError(f"value_range must be (lowest, highest), not {value_range!r}.")
         self.factor, self.value_range = self.checked(factor), tuple(sorted(plain(value_range)))
         self.seed, self.keys = seed, random.SeedGenerator(seed)
-        if len(self.value_range) != 2:
-            raise ValueError(f"value_range must be (lowest, highest), not {value_range!r}.")
 
     def checked(self, factor: Any) -> tuple[float, float]:
         return range_of("factor", factor)

@@ -186,3 +186,16 @@ class GroupNormalization(Standardizing):
         y = ops.layer_normalization(grouped, axis=(1, 3), epsilon=self.epsilon).reshape(x.shape)
         y = y if self.gamma is None else y * self.gamma
         return ops.swapaxes(y if self.beta is None else y + self.beta, self.axis, -1)
+
+
+class UnitNormalization(Layer):
+    """Scales each example to a Euclidean norm of 1 along `axis`."""
+
+    casts_integers = supports_masking = True
+
+    def __init__(self, axis: int | Sequence[int] = -1, **others: Any) -> None:
+        super().__init__(**others)
+        self.axis: Any = tuple(axis) if isinstance(axis, Sequence) else index(axis)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.normalize(inputs, self.axis, epsilon=1e-12)

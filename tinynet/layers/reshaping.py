@@ -14,6 +14,15 @@ from tinynet.ops.image import upsample
 from tinynet.ops.windows import check_axes
 
 
+class Identity(Layer):
+    """Passes its inputs on, as a placeholder for another layer or to give them a name."""
+
+    supports_masking = True
+
+    def call(self, inputs: Any) -> Any:
+        return inputs
+
+
 class Reshape(Layer):
     """Gives each example the shape `target_shape`, in which one length may be -1."""
 

@@ -1,5 +1,5 @@
 """Ops in which each output pixel is a fixed, weighted sum of input pixels: average pooling,
-upsampling and padding. One loop runs them all from a table, and their gradients from its reverse.
+resizing and padding. One loop runs them all from a table, and their gradients from its reverse.
 """
 
 import math
@@ -20,6 +20,7 @@ from tinynet.kernels.cpu.team import Job, parallel, share, task_count
 from tinynet.kernels.cpu.vectors import at_least, filled, load, store
 from tinynet.kernels.registry import Result
 from tinynet.ops.image import neighbours
+from tinynet.ops.resampling import sources
 from tinynet.ops.windows import Window
 
 PLAIN = Finish(False, False, NOTHING, NO_FLOOR)
@@ -135,6 +136,14 @@ def enlarged(length: int, factor: int, interpolation: str) -> Links:
 
 def upsample(x: np.ndarray, factors: Shape, interpolation: str = "nearest") -> Result:
     return mixed(x, enlarged, [(factor, interpolation) for factor in factors])
+
+
+def resampled(old: int, new: int, interpolation: str, antialias: bool) -> Links:
+    return Links(new, np.arange(new), *sources(old, new, interpolation, antialias))
+
+
+def resample(x: np.ndarray, length: int, interpolation: str, antialias: bool) -> Result:
+    return mixed(x, resampled, [(length, interpolation, antialias)])
 
 
 def surrounded(length: int, before: int, after: int) -> Links:

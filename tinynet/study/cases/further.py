@@ -12,11 +12,13 @@ from tinynet.ops import Window, recurrent, warp
 from tinynet.ops.activation import Activation
 from tinynet.ops.averaging import spatial_max, spatial_mean
 from tinynet.ops.conv_transpose import transposed_conv
+from tinynet.ops.depthwise import channel_conv
 from tinynet.ops.embedding import embed
 from tinynet.ops.image import upsample
 from tinynet.ops.normalization import batch_norm, standardize
 from tinynet.ops.rectifiers import mish
 from tinynet.ops.recurrent import Cell, gru_reset_first_step, gru_step, lstm_step, simple_step
+from tinynet.ops.resampling import resample
 from tinynet.study.cases import KEY, Case, Draw, positive, sparse
 
 Step = Callable[..., tuple[Tensor, ...]]
@@ -116,6 +118,10 @@ GRADIENT_CASES = {
     "window_mean": [Case(lambda x: ops.average_pool(x, 3, 2, "same"), (1, 4, 5, 2))],
     "spatial_mean": [Case(spatial_mean, (2, 3, 2, 2))],
     "spatial_max": [Case(spatial_max, (2, 3, 2))],
+    "resample": [Case(lambda x: resample(x, 3, "bicubic", True), (2, 5, 2))],
+    "channel_conv": [
+        Case(lambda x, k: channel_conv(x, k, ops.Window.of(1, 3, 2, "same")), (2, 4, 2), (3, 2))
+    ],
     "upsample": [
         Case(lambda x, how=how: upsample(x, (2, 3), how), (1, 3, 2, 2))
         for how in ("nearest", "bilinear")
