@@ -72,7 +72,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name not in AS_FOR_TENSORS or not isinstance(self.held, Tensor):
             return getattr(self.real(), name)
-        if callable(found := getattr(self.held, name)):
+        if callable(found := getattr(self.held, name)) and name != "size":
             return lambda *args, **named: self.method(name, args, named)
         return found
 
