@@ -36,6 +36,7 @@ with uninterrupted():
     from tinynet.batching.vmap import vmap
     from tinynet.compiler.function import jit
     from tinynet.constraints import Constraint
+    from tinynet.initializers import Initializer
     from tinynet.layers import Input, Layer
     from tinynet.layers.variable import Variable
     from tinynet.losses import Loss
@@ -60,6 +61,6 @@ def version() -> str:
 
 absent.install()
 _further = losses.base, losses.further, metrics.further, optimizers.further
-_ops = ops, *filter(inspect.ismodule, vars(ops).values())
-own.declare([*_ops, activations, losses, metrics, *_further])
+_ops = [x for x in vars(ops).values() if inspect.ismodule(x) and x.__name__.startswith("tinynet.")]
+own.declare([ops, *_ops, activations, losses, metrics, *_further])
 backend.set_backend_from_environment()
