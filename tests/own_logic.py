@@ -225,6 +225,29 @@ def halved(k, tape_of):
     return model, {"x": x, "y": y}
 
 
+def tape_in_a_layer(k, tape_of):
+    class Slope(k.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.potential = stack(k, 4, 3, 1)
+
+        def call(self, x):
+            with tape_of() as tape:
+                tape.watch(x)
+                height = self.potential(x)
+            return tape.gradient(height, x) + height
+
+    class Same(k.Sequential):
+        def train_step(self, data):
+            return super().train_step(data)
+
+    x, _, _ = data()
+    models = [kind([k.Input((4,)), Slope()]) for kind in (k.Sequential, Same)]
+    for model in models:
+        model.compile("adam", "mse")
+    return [(model, {"x": x, "y": -x, "validation_split": 0.2}) for model in models]
+
+
 def one_of(make, i):
     return lambda *library: make(*library)[i]
 
@@ -233,6 +256,8 @@ MODELS = {f.__name__: f for f in (own_step, own_trackers, autoencoder, gan, halv
     "own_metric_and_optimizer": own_metric_and_optimizer,
     "compute_loss": one_of(own_loss, 0),
     "inherited_step": one_of(own_loss, 1),
+    "tape_in_a_layer": one_of(tape_in_a_layer, 0),
+    "tape_in_an_inherited_step": one_of(tape_in_a_layer, 1),
     "only_add_loss": one_of(added_loss, 0),
     "metric_in_a_layer": one_of(added_loss, 1),
 }

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from own_logic import MODELS, data, signed, stack, trained, wired
 import tinynet as tn
 from tinynet import layers, ops, seeds
 from tinynet.compiler.function import Jitted
+from tinynet.models.progress import Progress
 from tinynet.tape import GradientTape
 
 
@@ -124,6 +126,13 @@ def test_mistakes_are_named():
         model.fit(x, y)
 
 
+def test_a_model_without_weights_is_only_scored():
+    model, (x, _, _) = tn.Sequential([tn.Input((4,)), layers.ReLU()]), data()
+    model.compile("sgd", "mae")
+    with pytest.warns(UserWarning, match="no weights"):
+        assert_agree(model.fit(x, 0 * x, verbose=0).history["loss"], [np.maximum(x, 0).mean()])
+
+
 def test_a_dropped_model_is_freed_at_once():
     gc.disable()
     try:
@@ -193,9 +202,54 @@ def test_update_step_is_refused_a_nan_and_unknown_weights(backend):
     with pytest.raises(FloatingPointError):
         optimizer.apply([np.float32([np.nan, 1])], [w])
     assert_agree(w.numpy(), [0, 3])
-    assert [x.shape for x in optimizer.variables] == [(), (), (2,)] and optimizer.iterations == 1
+    assert [x.shape for x in optimizer.variables] == [
+        (),
+        (),
+        (2,),
+    ] and optimizer.iterations.numpy() == 1
     with pytest.raises(ValueError, match="built without"):
         optimizer.apply([np.ones(2)], [tn.Variable([1.0, 2.0])])
+
+
+def test_the_state_of_own_parts_is_saved_and_backed_up(tmp_path):
+    def fresh():
+        tn.utils.set_random_seed(0)
+        model = stack(tn, 4, 3, 1)
+        model.compile(kind(beta=0.5), "mse", weighted_metrics=[tn.metrics.MeanAbsoluteError()])
+        return model
+
+    def fit(model, epochs, *callbacks):
+        return model.fit(x, y, 8, epochs, 0, callbacks, sample_weight=weights).history
+
+    kind, (x, y, weights) = signed(tn), data()
+    last = fit(whole := fresh(), 2)["mean_absolute_error"][1]
+    fit(half := fresh(), 1, tn.callbacks.BackupAndRestore(tmp_path, delete_checkpoint=False))
+    half.save(tmp_path / "half.keras")
+    loaded = tn.models.load_model(tmp_path / "half.keras", {"Signed": kind})
+    assert fit(loaded, 1)["mean_absolute_error"] == [last]
+    fit(resumed := fresh(), 2, tn.callbacks.BackupAndRestore(tmp_path))
+    for model in (loaded, resumed):
+        assert_same_bits(model.get_weights(), whole.get_weights())
+    gan, arguments = made("gan")
+    with pytest.raises(ValueError, match="alone"):
+        gan.fit(**arguments, callbacks=[tn.callbacks.BackupAndRestore(tmp_path)])
+
+
+def test_weights_and_metrics_are_found_after_any_change():
+    model, other = tn.Model(), stack(tn, 2, 1)
+    model.blocks = [[stack(tn, 3, 1)]]
+    assert [w.shape for w in model.trainable_weights] == [(3, 1), (1,)] and not model.metrics
+    model.blocks[0][0] = other
+    assert [w.shape for w in model.trainable_weights] == [(2, 1), (1,)]
+    other.layers[0].bias.trainable = False
+    assert len(model.trainable_weights) == 1
+    other.layers[0].mean = tn.metrics.Mean()
+    assert model.metrics == [other.layers[0].mean]
+
+
+def test_explain_shows_an_own_step(kernel_backend):
+    model, arguments = made("own_trackers")
+    assert len(tn.explain(model, arguments["x"], arguments["y"]).programs) == 1
 
 
 # ---- Steps that run on past a failure
@@ -224,7 +278,10 @@ def test_a_failure_leaves_the_draws_and_statistics_of_its_step(first, kernel_bac
         counts = [stream.count for stream in (seeds.stream, *model.key_streams())]
         return counts, np.concatenate([w.ravel() for w in model.get_weights()])
 
-    with calls_of(Jitted, "replay") as replays:
+    with (
+        calls_of(Jitted, "replay") as replays,
+        mock.patch.object(Progress, "stride", lambda *_: 20),
+    ):
         counts, weights = outcome()
     with tn.use_backend("numpy"):
         expected = outcome()

@@ -128,7 +128,7 @@ def test_each_batch_is_checked_before_its_update(last, message):
 
 def test_a_failure_in_a_stream_is_explained(backend):
     model = network(lambda y, p: tn.ops.sqrt(abs(y * p)))
-    with pytest.raises(FloatingPointError, match="step 2 .* gradient of sqrt"):
+    with pytest.raises(FloatingPointError, match=r"step 2 .* gradient of sqrt"):
         model.fit(iter([(X, Y + 1), (X, 0 * Y)]), verbose=0)
     assert model.optimizer.iterations == 1
 

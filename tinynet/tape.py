@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Self
 
-from tinynet import cuts, nests
+from tinynet import cuts, nests, trials
 from tinynet.autodiff import Tensor, as_tensor, backpropagate
 from tinynet.backend import mode, setting
 from tinynet.batching.jacobians import by_rows
@@ -154,8 +154,9 @@ class GradientTape:
         with ExitStack() as block:
             for x in self._watched:
                 track(x, block)
-            # For an enclosing tape or `tn.grad`, the backward pass is more ops to differentiate.
-            is_recorded = bool(recording_tapes.get() or (mode.arguments and mode.recording))
+            # To an enclosing tape, `tn.grad` or `fit`, the backward pass is more to differentiate.
+            is_inside = mode.arguments or trials.halted.get() is not None
+            is_recorded = bool(recording_tapes.get() or (is_inside and mode.recording))
             with setting(recording=is_recorded, cut=None):
                 yield pull
         if not self.persistent:

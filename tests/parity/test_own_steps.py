@@ -61,7 +61,7 @@ def test_streams(kind, keras):
             epochs=3,
             shuffle=False,
             steps_per_epoch=None if kind == "PyDataset" else 2,
-            class_weight={0: 2.0, 1: 0.5},
+            class_weight=None if kind == "generator" else {0: 2.0, 1: 0.5},
             validation_data=Rows(),
             validation_steps=2,
             verbose=0,

@@ -11,10 +11,12 @@ from numpy.typing import DTypeLike
 from tinynet import cuts, initializers, nests, ops, trials
 from tinynet.arguments import Configurable, refuse_unsupported, snake_case
 from tinynet.autodiff import Tensor, as_tensor, is_tracked, unrounded
-from tinynet.backend import mode, setting
+from tinynet.backend import Array, mode, setting
 from tinynet.compiler.shortcuts import skippable
 from tinynet.layers.variable import Variable
 from tinynet.losses import weighted
+from tinynet.ops.masking import weights_under_mask
+from tinynet.ops.routine import routine
 from tinynet.origins import is_overridden
 
 IN_A_METRIC = "a metric", "Use a loss in its place."
@@ -32,6 +34,11 @@ def changing_state(method: Callable[..., Any]) -> Any:
             return method(self, *args, **named)
 
     return remember_and_run
+
+
+@routine
+def mean_so_far(total: Array, count: Array) -> list[Array]:
+    return [total / np.where(count == 0, np.inf, count)]
 
 
 class Metric(Configurable):
@@ -114,7 +121,9 @@ class Metric(Configurable):
     @changing_state
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count one more batch."""
-        self.count_values(self.call(y_true, y_pred), sample_weight)
+        values = as_tensor(self.call(y_true, y_pred))
+        weights = None if sample_weight is None else as_tensor(sample_weight)
+        self.count_values(values, weights_under_mask(y_pred, values, weights))
 
     def count_values(self, values: Any, sample_weight: Any) -> None:
         """Add to `total` and `count`. As in Keras, a row counts once, however long it is."""
@@ -135,12 +144,11 @@ class Metric(Configurable):
         self.total.assign_add(total)
         self.count.assign_add(count)
 
-    @skippable()
     def result(self) -> Any:
         """The metric over the batches so far: a tensor, or a dict of them."""
         if not hasattr(self, "count"):
             raise NotImplementedError(f"{type(self).__name__} must define result().")
-        mean = self.total / ops.where(self.count == 0, np.inf, self.count)
+        (mean,) = mean_so_far(self.total, self.count)
         return ops.cast(self.finish(mean), np.float32)
 
     def __call__(self, *args: Any, **named: Any) -> Any:

@@ -1,5 +1,6 @@
 """Choosing the loop, and the source of its batches, for the data that a user gives."""
 
+import warnings
 from typing import Any
 
 from tinynet import nests
@@ -14,9 +15,19 @@ from tinynet.utils.py_dataset import pack_x_y_sample_weight, unpack_x_y_sample_w
 class Feeder:
     """Checks a model's data, for the plain loop or for its own steps."""
 
-    def __init__(self, model: Any, class_weight: Any = None) -> None:
-        self.model, self.class_weight = model, class_weight
+    def __init__(self, model: Any, training: bool, class_weight: Any = None) -> None:
+        self.model, self.training, self.class_weight = model, training, class_weight
         self.is_own, self.passed = has_own_logic(model), checks.Passed()
+        if (
+            training
+            and not self.is_own
+            and model.built
+            and not (model.trainable_weights or model.weights)
+        ):
+            warnings.warn(
+                f"Model {model.name!r} has no weights, so it is only scored.", stacklevel=3
+            )
+            self.is_own = True  # whose step can do without an update
 
     def prepare(self, batch: Any) -> Any:
         if self.is_own:
@@ -24,14 +35,14 @@ class Feeder:
         parts = unpack_x_y_sample_weight(batch)
         return checks.examples(self.model, *parts, self.class_weight, self.passed)[0]
 
-    def source(self, given: Any, batch_size: int | None, steps: int | None, fit: bool) -> Source:
+    def source(self, given: Any, batch_size: int | None, steps: int | None) -> Source:
         """`given` is (x, y, sample_weight)."""
         if not is_stream(given[0]):
             return Batches(self.prepare(pack_x_y_sample_weight(*given)), batch_size, steps)
         if given[1] is not None or given[2] is not None:
             kind = type(given[0]).__name__
             raise ValueError(f"The batches of a {kind} must bring their own y and sample_weight.")
-        return Stream(given[0], steps, self.prepare, continues=fit)
+        return Stream(given[0], steps, self.prepare, continues=self.training)
 
     def split(self, given: Any, validation_split: float) -> tuple[Any, Any]:
         if is_stream(given[0]):

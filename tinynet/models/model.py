@@ -12,7 +12,7 @@ import numpy as np
 from tinynet import losses, nests, optimizers, seeds
 from tinynet import metrics as metric_functions
 from tinynet.arguments import positive, refuse_unsupported
-from tinynet.callbacks.callback import Callback, CallbackList, History, Logs
+from tinynet.callbacks.callback import Callback, CallbackList, History, Logs, Resumer
 from tinynet.layers.layer import saving
 from tinynet.models.batches import Batches
 from tinynet.models.failures import refuse_broken_weights
@@ -105,14 +105,14 @@ class Model(Steps):
             refuse_overridden(self, "evaluate", "To validate with it, call it from a callback.")
         if not isinstance(due := validation_freq, Sequence):
             due = range(0, epochs + 1, positive("validation_freq", due))
-        feeder, given = Feeder(self, class_weight), (x, y, sample_weight)
+        feeder, given = Feeder(self, True, class_weight), (x, y, sample_weight)
         validation, test_size = None, validation_batch_size or batch_size
         if validation_split and validation_data is None:
             data, held_out = feeder.split(given, validation_split)
             training = feeder.loop(Batches(data, batch_size, steps_per_epoch), training=True)
             validation = feeder.loop(Batches(held_out, test_size, validation_steps), training=False)
         else:
-            training = feeder.loop(feeder.source(given, batch_size, steps_per_epoch, True), True)
+            training = feeder.loop(feeder.source(given, batch_size, steps_per_epoch), True)
         if validation_data is not None:
             if not feeder.is_own and hasattr(validation_data, "shape"):
                 raise ValueError("validation_data must be (x, y) or (x, y, sample_weight).")
@@ -124,6 +124,8 @@ class Model(Steps):
         history.set_params(params)
         self.history = copy.copy(history)  # shares the record, but will not refer back to us
         listeners = CallbackList([*nests.flatten(callbacks or ()), history], self, params)
+        if isinstance(listeners.callbacks[-1], Resumer):
+            refuse_other_optimizers(self)
         listeners.send("on_train_begin", {})
         held_out = validation and validation.batches.fingerprint
         run = training.batches.fingerprint, held_out, batch_size, shuffle
@@ -141,6 +143,10 @@ class Model(Steps):
                     logs = training.run(progress)
                 except NoBatches as error:
                     warnings.warn(f"Training stopped before {title.lower()}. {error}", stacklevel=2)
+                    break
+                except FloatingPointError as error:
+                    if not listeners.absorb(error):
+                        raise
                     break
                 refuse_broken_weights(self, title)
                 training.leave_scores()
@@ -242,9 +248,14 @@ def checked_metrics(given: Any) -> Any:
     return nests.apply(checked, given)
 
 
+def refuse_other_optimizers(model: Model) -> None:
+    if set(model.held(optimizers.Optimizer)) != {model.optimizer}:
+        raise ValueError("BackupAndRestore needs a model that trains with `optimizer` alone.")
+
+
 def test_loop(model: Model, given: Any, batch_size: int | None, steps: int | None) -> Loop:
-    feeder = Feeder(model)
-    return feeder.loop(feeder.source(given, batch_size, steps, fit=False), training=False)
+    feeder = Feeder(model, training=False)
+    return feeder.loop(feeder.source(given, batch_size, steps), training=False)
 
 
 def run_test(

@@ -11,7 +11,7 @@ from tinynet.layers.core import ONE_UNIT
 from tinynet.losses import Loss, LossFunction
 from tinynet.metrics import Mean, Metric
 from tinynet.models.graph import in_order
-from tinynet.origins import is_overridden
+from tinynet.ops.masking import mask_of, weights_under_mask
 from tinynet.own import Watched
 
 
@@ -56,6 +56,7 @@ class Objective(Watched):
         # `Loop` adds up a mean over the rows. Any other metric keeps its own state.
         self.running = [term for term in self.metrics if term.is_weighted or not term.is_mean]
         self.means = [term for term in self.metrics if term not in self.running]
+        self.masked: set[str] = set()  # means that turn out to need state, for outputs with masks
         self.tallied = [x for x in self.names if all(x != term.name for term in self.running)]
 
     def add_metrics(self, metrics: Any, prefixes: list[str], is_weighted: bool) -> None:
@@ -92,12 +93,9 @@ class Objective(Watched):
         return found
 
     def reset_metrics(self) -> None:
-        """A pass keeps its own sums of a mean, but a user's may have state besides."""
-        for term in self.running:
-            self.trackers[term.name].reset_state()
-        for metric in (term.function for term in self.means):
-            if isinstance(metric, Metric) and is_overridden(metric, "reset_state"):
-                metric.reset_state()
+        for term in self.metrics:
+            if isinstance(term.function, Metric) or term.is_weighted or term.name in self.masked:
+                self.trackers[term.name].reset_state()
 
     def scores(
         self,
@@ -113,11 +111,10 @@ class Objective(Watched):
         for output in outputs:  # only a loss decides what kind of accuracy suits it
             vars(output).setdefault("threshold", None)
         with setting(recording=False):
-            rest = [per_example(x.function, y[x.output], outputs[x.output]) for x in self.means]
+            rest = [self.tally(term, y[term.output], outputs[term.output]) for term in self.means]
             for term in self.running:
-                self.update(
-                    term, y[term.output], outputs[term.output], row_weights.get(term.output)
-                )
+                i = term.output
+                self.update(term, y[i], outputs[i], row_weights.get(i))
         return [total, *parts, *rest]
 
     def weighed_losses(
@@ -136,10 +133,21 @@ class Objective(Watched):
             total = total + term.factor * part
         return [total, *(parts if len(parts) > 1 else ())]
 
+    def tally(self, term: Term, y: Tensor, output: Tensor) -> Tensor:
+        if mask_of(output) is None:
+            return per_example(term.function, y, output)
+        self.masked.add(term.name)
+        self.update(term, y, output, None)
+        return ops.zeros(y.shape[:1])
+
     def update(self, term: Term, y: Tensor, output: Tensor, weights: Tensor | None) -> None:
         tracker, weights = self.trackers[term.name], weights if term.is_weighted else None
         if term.is_mean:
-            tracker.count_values(per_value(term.function, y, output), weights)
+            values = unreduced(term.function, y, output)
+            weights = weights_under_mask(output, values, weights)
+            tracker.count_values(
+                values if values.ndim else ops.broadcast_to(values, y.shape[:1]), weights
+            )
         else:
             named = {} if weights is None else {"sample_weight": weights}
             tracker.update_state(as_column(y, output), output, **named)
@@ -149,10 +157,8 @@ class Objective(Watched):
         for name, function, *_ in self.means:
             if isinstance(function, Metric):
                 logs[name] = function.finish(logs[name])
-        return {name: logs[name] if name in logs else self.result(name) for name in self.names}
-
-    def result(self, name: str) -> Any:
-        return self.trackers[name].result()
+        kept = [*self.masked, *(term.name for term in self.running)]
+        return {x: self.trackers[x].result() if x in kept else logs[x] for x in self.names}
 
 
 def is_softmax_of_one(y: Tensor) -> bool:
@@ -168,24 +174,24 @@ def per_example(
     scorer: LossFunction, y: Tensor, outputs: Tensor, weights: Tensor | None = None
 ) -> Tensor:
     """A loss or metric as one value for each row, however its function reduced it."""
-    values = per_value(scorer, y, outputs, weights)
-    return values if values.ndim == 1 else values.mean(range(1, values.ndim))
-
-
-def per_value(
-    scorer: LossFunction, y: Tensor, outputs: Tensor, weights: Tensor | None = None
-) -> Tensor:
-    """At least one value for each row."""
-    y = as_column(y, outputs)
     if isinstance(scorer, Loss) and not scorer.is_plain_mean:
+        y = as_column(y, outputs)
         total = as_tensor(scorer(y, outputs) if weights is None else scorer(y, outputs, weights))
         if total.ndim:
             raise ValueError(f"The loss {scorer.name!r} must give one number. Choose a reduction.")
         return ops.broadcast_to(total, y.shape[:1])
-    function = scorer.call if isinstance(scorer, Loss | Metric) else scorer
-    values = as_tensor(function(y, outputs))
-    if values.shape[:1] != y.shape[:1]:
+    if not (values := unreduced(scorer, y, outputs)).ndim:
         if weights is not None:
             raise ValueError("To weigh examples, the loss must give one value for each of them.")
-        return ops.broadcast_to(values.mean(), y.shape[:1])
-    return values if weights is None else losses.weighted(values, weights)
+        return ops.broadcast_to(values, y.shape[:1])
+    if (weights := weights_under_mask(outputs, values, weights, rescales=True)) is not None:
+        values = losses.weighted(values, weights)
+    return values if values.ndim == 1 else values.mean(range(1, values.ndim))
+
+
+def unreduced(scorer: LossFunction, y: Tensor, outputs: Tensor) -> Tensor:
+    """At least one value for each row, or else one number."""
+    has_values = isinstance(scorer, Metric) or (isinstance(scorer, Loss) and scorer.is_plain_mean)
+    function = scorer.call if has_values else scorer  # type: ignore[attr-defined]
+    values = as_tensor(function(as_column(y, outputs), outputs))
+    return values if values.shape[:1] == y.shape[:1] else values.mean()

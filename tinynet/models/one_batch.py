@@ -13,7 +13,7 @@ from tinynet.utils.py_dataset import pack_x_y_sample_weight
 
 
 def train_on(model: Any, given: tuple[Any, Any, Any], class_weight: Any) -> Logs:
-    feeder = Feeder(model, class_weight)
+    feeder = Feeder(model, True, class_weight)
     data = feeder.prepare(pack_x_y_sample_weight(*given))
     layout = nests.apply(lambda x: (x.shape, x.values.dtype, x.dtype, x.divisor), data)
     scoring = feeder.is_own or (feeder.passed.objective.terms, feeder.passed.objective.outputs)

@@ -10,6 +10,7 @@ from tinynet.compiler.function import jit
 from tinynet.layers.layer import Layer, is_nest
 from tinynet.models import checks
 from tinynet.models.batches import Whole, as_rows
+from tinynet.models.network import Network
 from tinynet.models.progress import Progress, as_logs
 from tinynet.models.steps import HOOKS, as_constant
 from tinynet.models.streams import Source, Stream
@@ -31,12 +32,11 @@ class OwnLoop(Loop):
 
     def __init__(self, model: Any, batches: Source, training: bool) -> None:
         self.model, self.batches, self.training = model, batches, training
-        self.stride, self.compiled = 1, jit(OwnLoop.step)
+        self.steps_done, self.stride = 0, 1
+        self.compiled = jit(OwnLoop.step)  # type: ignore[arg-type]
         self.updates, self.passed = Updates(), checks.Passed()
         self.results: dict[str, Any] = {}  # of the latest step
-        self.outputs: Any = (
-            None  # their shapes, if the compiled loss has met the batch's targets
-        )
+        self.outputs: Any = None  # their shapes, if the compiled loss has met the batch's targets
         self.is_checked = False
         self.layers: list[Layer] = []
 
@@ -98,6 +98,8 @@ class OwnLoop(Loop):
 
     def follow_callbacks(self) -> None:
         self.layers = list(self.model.walk())
+        if self.steps_done and type(self.model).call is Network.call:
+            self.model.built = True  # a model with no `call` is built by its first step
         self.forget_losses()
 
     def has_failed(self) -> bool:

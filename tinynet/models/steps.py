@@ -3,6 +3,8 @@
 `fit` does not call these unless one is overridden, or there is no loss: `Loop.step` is their equal.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from tinynet.autodiff import Tensor, as_tensor
 from tinynet.layers.holder import BOOKKEEPING
 from tinynet.layers.layer import Layer, is_nest, parameters_of
 from tinynet.layers.symbolic import Symbol
+from tinynet.layers.variable import Variable
 from tinynet.metrics import Mean, Metric
 from tinynet.models import checks
 from tinynet.models.failures import refuse_forgotten_parameters
@@ -20,11 +23,13 @@ from tinynet.models.network import NOTES, Network
 from tinynet.models.objective import Objective
 from tinynet.models.training import weights_to_train
 from tinynet.origins import is_overridden
+from tinynet.tape import GradientTape
 from tinynet.transforms import checked_pass
 from tinynet.utils.py_dataset import unpack_x_y_sample_weight
 
 HOOKS = "train_step test_step compute_loss compute_metrics get_metrics_result reset_metrics"
 NOT_HELD = {*BOOKKEEPING, *NOTES.split()}
+PASSING = NOT_HELD - {"own_weights"} | {"_known_outputs"}
 
 
 class Scoring(Metric):
@@ -90,8 +95,9 @@ class Scoring(Metric):
         """What a `Loop` has added up for itself."""
         trackers = self.adopt(objective).trackers | self.losses
         for name, total in sums.items():
-            trackers[name].total.assign(total)
-            trackers[name].count.assign(rows)
+            if name not in objective.masked:
+                trackers[name].total.assign(total)
+                trackers[name].count.assign(rows)
 
 
 def as_constant(x: Any) -> Any:
@@ -111,6 +117,29 @@ def results_of(metrics: dict[str, Metric]) -> dict[str, Any]:
     return results
 
 
+class Inventory:
+    """What has been found in a model's attributes, for as long as they hold the same things. A
+    step asks several times for its weights and metrics, and a search is far slower than a check."""
+
+    def __init__(self, model: Layer) -> None:
+        self.inner, self.found = list(model.walk())[1:], dict[str, list[Any]]()
+        self.weights = model.weights
+        self.nests = [x for x in self.values(model) if isinstance(x, list | dict | tuple)]
+        self.things = self.contents(model)
+
+    def values(self, model: Layer) -> list[Any]:
+        scopes = map(vars, (model, *self.inner))
+        return [x for scope in scopes for name, x in scope.items() if name not in PASSING]
+
+    def contents(self, model: Layer) -> list[Any]:
+        flags = [w.requires_grad for w in self.weights]
+        return [*self.values(model), *nests.flatten(self.nests), *flags]
+
+    def holds_for(self, model: Layer) -> bool:
+        things = self.contents(model)
+        return len(things) == len(self.things) and all(map(operator.is_, things, self.things))
+
+
 class Steps(Network):
     """The half of a `Model` that scores a batch and learns from it."""
 
@@ -120,15 +149,20 @@ class Steps(Network):
     def train_step(self, data: Any) -> dict[str, Any]:
         """One update on a batch: `x`, `(x, y)` or `(x, y, sample_weight)`. Returns the logs."""
         x, y, sample_weight = unpack_x_y_sample_weight(nests.apply(as_constant, data))
-        y_pred = self(x, training=True)
-        loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
+        with GradientTape():  # which tells any tape of the user's that it is inside another
+            y_pred = self(x, training=True)
+            loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
+        if self.trainable_weights or self.weights:
+            self._learn(loss)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def _learn(self, loss: Tensor) -> None:
+        weights = weights_to_train(self)
         if not loss.requires_grad:
             raise ValueError("The loss has no gradient. Compute it with tn.ops, not NumPy.")
-        weights = weights_to_train(self)
         slopes, visited = checked_pass(loss.sum() if loss.ndim else loss, weights, None, False)
         refuse_forgotten_parameters(self, visited)
         self.optimizer.apply_gradients(zip(slopes, weights))
-        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
 
     def test_step(self, data: Any) -> dict[str, Any]:
         """Score a batch. Returns the logs."""
@@ -196,7 +230,25 @@ class Steps(Network):
         loss, *parts = (scoring := self.scoring).losses.values()
         return [loss, *[scoring] * any(scoring.given), *parts, *self.held_metrics()]
 
+    def _found(self, what: str, search: Callable[[], list[Any]]) -> list[Any]:
+        inventory = self.kept.get("inventory")
+        if not (inventory and inventory.holds_for(self)):
+            inventory = self.kept["inventory"] = Inventory(self)
+        if what not in inventory.found:
+            inventory.found[what] = search()
+        return [*inventory.found[what]]
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes."""
+        return self._found("weights", lambda: super(Steps, self).trainable_weights)
+
+    trainable_variables = trainable_weights
+
     def held_metrics(self) -> list[Metric]:
+        return self._found("metrics", self._search_metrics)
+
+    def _search_metrics(self) -> list[Metric]:
         """As in Keras, a model inside this one keeps those in its own attributes to itself."""
         holders = [
             value

@@ -83,13 +83,16 @@ class Stream:
     def go_back_to(self, step: int) -> bool:
         return step == self.done
 
+    def new_iterator(self) -> Iterator[Any]:
+        if not isinstance(self.source, PyDataset):
+            return iter(self.source)
+        if self.shuffler and (length := self.length()):
+            return batches_at(self.source, self.shuffler.permutation(length).tolist())
+        return PyDataset.__iter__(self.source)  # a subclass's own may go on from its last `next`
+
     def fetch(self) -> Any:
         if self.iterator is None:
-            self.position, length = 0, self.length()
-            if self.shuffler and isinstance(self.source, PyDataset) and length:
-                self.iterator = batches_at(self.source, self.shuffler.permutation(length).tolist())
-            else:
-                self.iterator = iter(self.source)
+            self.position, self.iterator = 0, self.new_iterator()
         if (batch := next(self.iterator, END)) is END:
             self.iterator = None
         return batch

@@ -183,14 +183,17 @@ class Loop:
             return failures.failure(halted, self.title, losses, self.model)
 
     def losses_again(self) -> Tensor:
-        with trials.leaving_no_trace(), self.stepping():
+        with trials.leaving_no_trace(), self.stepping(), assigned(trials.halted, self.halted):
             x, y, row_weights = self.batches.take(self.batches.next_run(1)[0])
             return self.score(self.model(x, training=True), y, row_weights, self.added_losses())
 
 
 def weights_to_train(model: Layer) -> list[Variable]:
     if not (weights := model.trainable_weights):
-        raise ValueError(f"Model {model.name!r} has no trainable weights.")
+        raise ValueError(
+            f"Model {model.name!r} has no trainable weights. `trainable` counts from the next "
+            "step, not from compile: in a GAN, set it to True before training the discriminator."
+        )
     return weights
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tinynet import backend, initializers, own, trials
+from tinynet import backend, constraints, initializers, own, trials
 from tinynet.arguments import Configurable, look_up, refuse_unsupported
 from tinynet.autodiff import Tensor, as_tensor, wrap
 from tinynet.backend import mode
@@ -65,6 +66,13 @@ class Rate(float):
         self.optimizer.learning_rate = value
 
 
+class Count(int):
+    """A number of steps, which also answers as Keras's variable does."""
+
+    def numpy(self) -> np.int64:
+        return np.int64(self)
+
+
 class Optimizer(Configurable):
     """The base of optimizers, which clips gradients, decays weights and keeps the state. Subclasses
     name their state in `slots` and give their formula in `rule`; or else, as in Keras, they define
@@ -99,7 +107,7 @@ class Optimizer(Configurable):
         self.clipnorm = clipnorm and size("clipnorm", clipnorm)
         self.clipvalue = clipvalue and size("clipvalue", clipvalue)
         self.global_clipnorm = global_clipnorm and size("global_clipnorm", global_clipnorm)
-        self.iterations = 0
+        self.iterations: int = Count()
         self.state: dict[Tensor, list[Tensor]] = {}
         self.learning_rate = learning_rate
         self.first_settings = {"learning_rate": self.rate_or_schedule}  # before any callback
@@ -252,6 +260,10 @@ class Optimizer(Configurable):
         pairs = [(g, w) for g, w in zip(grads, trainable_variables, strict=True) if g is not None]
         if not pairs:
             raise ValueError("There are no gradients to apply. Call backward() first.")
+        if len(pairs) < len(trainable_variables):
+            w = next(w for g, w in zip(grads, trainable_variables) if g is None)
+            name = getattr(w, "path", "a weight")
+            warnings.warn(f"The gradient for {name} is None, so it is not trained.", stacklevel=3)
         has_own_step = is_overridden(self, "update_step")
         self.build(list(trainable_variables) if has_own_step else [w for _, w in pairs])
         weights, slopes = [w for _, w in pairs], [as_tensor(g) for g, _ in pairs]
@@ -317,12 +329,14 @@ class Optimizer(Configurable):
             update.update(update.decay, [group[:2] for group in groups], share, (), halted)
         if formula:
             rate = backend.varying(lambda: this._advance(), dtype)
-            return apply_rule(formula[0], groups, rate, formula[1], halted)
-        with backend.setting(recording=False, cut=None, precision=dtype):
-            rate = as_tensor(self.rate_at(self.iterations))
-            for w, g, *_ in groups:
-                self.update_step(g, w, rate)
-        self.iterations += 1
+            apply_rule(formula[0], groups, rate, formula[1], halted)
+        else:
+            with backend.setting(recording=False, cut=None, precision=dtype):
+                rate = as_tensor(self.rate_at(self.iterations))
+                for w, g, *_ in groups:
+                    self.update_step(g, w, rate)
+            self.iterations = Count(self.iterations + 1)
+        constraints.enforce(weights, halted)
 
     def clipped(self, slopes: list[Tensor]) -> list[Tensor]:
         if self.clipnorm:
@@ -344,7 +358,7 @@ class Optimizer(Configurable):
         self.apply([g for g, _ in pairs], [w for _, w in pairs])
 
     def _advance(self) -> float:
-        self.iterations += 1
+        self.iterations = Count(self.iterations + 1)
         return self.step_size()
 
 

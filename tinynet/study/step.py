@@ -15,14 +15,16 @@ from tinynet import backend, nests
 from tinynet.autodiff import Inputs, Op, Tensor, backpropagate
 from tinynet.backend import mode, setting
 from tinynet.compiler.function import TARGETS, jit
-from tinynet.models import Model, checks
+from tinynet.models import Model
 from tinynet.models.batches import Batches
-from tinynet.models.training import Loop, stepping
+from tinynet.models.loops import Feeder
+from tinynet.models.training import stepping
 from tinynet.study.explanation import Event, Explanation
 from tinynet.study.programs import compiled_by
 from tinynet.study.stack import calls_of, running_layer
 from tinynet.study.tables import shape_text
 from tinynet.transforms import gradients
+from tinynet.utils.py_dataset import pack_x_y_sample_weight
 
 # These move values and compute none.
 MOVES = "identity cast reshape transpose swapaxes get_item broadcast_to join pad im2col copy"
@@ -44,8 +46,9 @@ def explain(model: Callable[..., Any], *args: Any, **named: Any) -> Explanation:
 
 def explain_step(model: Model, x: Any, y: Any) -> Explanation:
     """Each time is the best of three runs, and includes the Python around the op."""
-    data, objective = checks.examples(compiled := copy.deepcopy(model), x, y)
-    runs, rows = [], len(nests.flatten(data.x)[0])
+    feeder = Feeder(compiled := copy.deepcopy(model), training=True)
+    data = feeder.prepare(pack_x_y_sample_weight(x, y))
+    runs, rows = [], len(nests.flatten(data)[0])
     for is_described in (False, False, False, True):
         twin = copy.deepcopy(model)
         with setting(watcher=(tracer := Tracer(is_described))):
@@ -54,11 +57,11 @@ def explain_step(model: Model, x: Any, y: Any) -> Explanation:
     for *timed, described in zip(*runs):
         described.seconds = min(event.seconds for event in timed)
 
-    loop = Loop(compiled, Batches(data, rows), objective, compiled.optimizer)
-    loop.batches.restart()
+    loop = feeder.loop(Batches(data, rows), training=True)
+    loop.reset()
     loop.follow_callbacks()
     with stepping(compiled, sys.maxsize, rows, training=True):  # as if there were many batches
-        programs = compiled_by(lambda: loop.compiled(loop, rows))
+        programs = compiled_by(lambda: loop.take_steps(rows, 1))
     note = "The table is of a run without the compiler. `fit` runs what follows, which is faster."
     if model.run_eagerly:
         note = "Nothing is compiled, since the model has run_eagerly=True."

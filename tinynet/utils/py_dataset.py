@@ -32,7 +32,7 @@ class PyDataset:
     @property
     def num_batches(self) -> int | None:
         """`len(self)`; or None, for data without an end."""
-        return len(self) if hasattr(self, "__len__") else None  # type: ignore[arg-type]
+        return len(self) if hasattr(self, "__len__") else None
 
     def on_epoch_begin(self) -> None:
         """Called before each pass over the data."""
@@ -79,7 +79,8 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
         return data, None, None
     if not 1 <= len(data) <= 3:
         raise ValueError(f"A batch is x, (x, y) or (x, y, sample_weight), not {len(data)} things.")
-    return (*data, None, None)[:3]
+    x, y, sample_weight = (*data, None, None)[:3]
+    return x, y, sample_weight
 
 
 def pack_x_y_sample_weight(x: Any, y: Any = None, sample_weight: Any = None) -> Any:
