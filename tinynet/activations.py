@@ -56,6 +56,9 @@ def get(identifier: str | Activation | None) -> Activation:
     return look_up("activation", identifier or "linear", BY_NAME)
 
 
+deserialize = get
+
+
 def serialize(activation: Activation) -> str:
     """The name by which `get` finds it; for a user's own function, the function's name."""
     names = (name for name, known in BY_NAME.items() if known is activation)

@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tinynet.models import Model, clone_model
+from tinynet import seeds
+from tinynet.models import Model
+from tinynet.saving import clone_model
 
 
 class Wrapper(BaseEstimator):
     """`model` is a compiled model, or a function `model(X, y, **model_kwargs)` that makes one. Each
-    `fit` starts from new weights, unless `warm_start`, and passes `fit_kwargs` to `Model.fit`."""
+    `fit` starts from new weights, unless `warm_start`, and passes `fit_kwargs` to `Model.fit`.
+    A `random_state` seeds tinynet's draws, not NumPy's, at each `fit`."""
 
     def __init__(
         self,
@@ -25,16 +28,11 @@ class Wrapper(BaseEstimator):
         warm_start: bool = False,
         model_kwargs: dict[str, Any] | None = None,
         fit_kwargs: dict[str, Any] | None = None,
+        *,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
-        self.model, self.warm_start = model, warm_start
+        self.model, self.warm_start, self.random_state = model, warm_start, random_state
         self.model_kwargs, self.fit_kwargs = model_kwargs, fit_kwargs
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.non_deterministic = True
-        # How well it scores is up to the model that it is given.
-        (tags.classifier_tags or tags.regressor_tags).poor_score = True
-        return tags
 
     def _model_for(self, x: np.ndarray, y: np.ndarray) -> Model:
         if self.warm_start and hasattr(self, "model_"):
@@ -55,6 +53,8 @@ class Wrapper(BaseEstimator):
         return fresh
 
     def _train(self, x: np.ndarray, y: np.ndarray, named: dict[str, Any]) -> Self:
+        if self.random_state is not None:
+            seeds.reset(check_random_state(self.random_state).randint(2**31))
         model = self._model_for(x, y)
         self.history_ = model.fit(x, y, **{**(self.fit_kwargs or {}), **named})
         self.model_: Model = model
@@ -68,6 +68,11 @@ class Wrapper(BaseEstimator):
 class SKLearnClassifier(ClassifierMixin, Wrapper):
     """A classifier of labels of any kind. Its model is given one-hot rows, in the order of
     `classes_`, also when there are two classes."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # that is up to the model
+        return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, **kwargs: Any) -> Self:
         """Train the model. `kwargs` go to `Model.fit`."""
@@ -107,7 +112,7 @@ class SKLearnRegressor(RegressorMixin, Wrapper):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = tags.regressor_tags.poor_score = True
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, **kwargs: Any) -> Self:

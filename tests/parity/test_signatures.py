@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import re
 import runpy
 
 import numpy as np
@@ -11,13 +12,14 @@ from helpers import ROOT, assert_agree
 import tinynet as tn
 
 MODULES = """
-activations backend callbacks datasets.fashion_mnist datasets.mnist initializers layers losses
-metrics models ops optimizers optimizers.schedules preprocessing.sequence random regularizers saving
-utils
+activations backend callbacks config datasets.fashion_mnist datasets.mnist initializers layers
+losses metrics models ops optimizers optimizers.schedules preprocessing.sequence random regularizers
+saving utils wrappers
 """
 # What callers pass by position alone, and Keras itself names differently from class to class
 SAME = {"sequences": "inputs", "data": "inputs", "sequences_shape": "input_shape"}
-SAME |= {"var_list": "variables"}
+SAME |= {"var_list": "variables", "grad": "gradient", "previous_mask": "mask", "_": "inputs"}
+BASES = ("Loss", "Metric", "MeanMetricWrapper")
 Parameter = inspect.Parameter
 parameters = runpy.run_path(str(ROOT / "docs/make_reference.py"))["parameters"]
 
@@ -71,8 +73,8 @@ def test_default_names(keras):
     for family in ("losses", "metrics"):
         for name, ours in vars(getattr(tn, family)).items():
             theirs = getattr(getattr(keras, family), name, None)
-            if isinstance(ours, type) and theirs and name not in ("Loss", "Metric"):
-                assert ours().name == theirs().name
+            if isinstance(ours, type) and theirs and name not in BASES:
+                assert ours().name == re.sub(r"_\d+$", "", theirs().name)  # which counts instances
 
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "mean_with_sample_weight", "none", None])

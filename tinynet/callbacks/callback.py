@@ -62,6 +62,10 @@ class Callback:
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         self.on_batch_end(batch, logs)
 
+    def absorbs(self, error: FloatingPointError) -> bool:
+        """Whether `fit` should return, rather than raise this."""
+        return False
+
     def overrides(self, hook: str) -> bool:
         return getattr(getattr(self, hook), "__func__", None) is not getattr(Callback, hook)
 
@@ -117,6 +121,9 @@ class CallbackList:
     def send(self, hook: str, *args: int | Logs) -> None:
         for callback in self.callbacks:
             getattr(callback, hook)(*args)
+
+    def absorb(self, error: FloatingPointError) -> bool:
+        return any(callback.absorbs(error) for callback in self.callbacks)
 
     def define(self, *hooks: str) -> bool:
         """Whether any callback has its own version of one of these."""

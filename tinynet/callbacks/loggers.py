@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -28,25 +28,39 @@ class CSVLogger(Callback):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         files.prepare(self.filename)
         self._has_begun = self.append
+        self._columns: list[str] = []
+        self.earlier()  # a wrong file fails now
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        row = {"epoch": epoch} | {
-            name: np.asarray(value).tolist() for name, value in sorted((logs or {}).items())
-        }
-        with open(self.filename, "a+" if self._has_begun else "w+", 1, "utf-8", newline="") as file:
-            file.seek(0)
-            header = next(csv.reader([file.readline().lstrip("\ufeff")], delimiter=self.sep))
-            if header and (new := [name for name in row if name not in header]):
-                raise ValueError(f"{self.filename} has no column for {new}. Use another file.")
-            # As in Keras, there are columns for validation, which may come in a later epoch.
-            is_validated = any(name.startswith("val_") for name in row)
-            later = [] if is_validated else [f"val_{name}" for name in [*row][1:]]
-            table = csv.DictWriter(file, header or [*row, *later], "NA", delimiter=self.sep)
-            file.seek(0, os.SEEK_END)
-            if not header:
-                table.writeheader()
-            table.writerow(row)
+        values = {name: np.asarray(x).tolist() for name, x in sorted((logs or {}).items())}
+        row = {"epoch": epoch, **values}
+        if row.keys() <= {*self._columns}:
+            with open(self.filename, "a", encoding="utf-8", newline="") as file:
+                self.table(file).writerow(row)
+            return
+        # In the first epoch, or when a new value is logged, the earlier rows need its column too.
+        columns, rows = self.earlier()
+        is_validated = any(name.startswith("val_") for name in values)
+        later = [] if columns or is_validated else [f"val_{name}" for name in values]  # as in Keras
+        self._columns = list(dict.fromkeys([*columns, *row, *later]))
+        with files.atomic(self.filename) as to, open(to, "w", encoding="utf-8", newline="") as file:
+            self.table(file).writeheader()
+            self.table(file).writerows([*rows, row])
         self._has_begun = True
+
+    def table(self, file: TextIO) -> csv.DictWriter:
+        return csv.DictWriter(file, self._columns, "NA", delimiter=self.sep)
+
+    def earlier(self) -> tuple[list[str], list[dict[str, str]]]:
+        """The columns and rows that are to be kept."""
+        if not (self._has_begun and os.path.exists(self.filename)):
+            return [], []
+        with open(self.filename, encoding="utf-8-sig", newline="") as file:
+            table = csv.DictReader(file, delimiter=self.sep)
+            columns, rows = [*(table.fieldnames or ())], [*table]
+        if columns and ("epoch" not in columns or any(None in row for row in rows)):
+            raise ValueError(f"{self.filename} is no log of epochs with separator {self.sep!r}.")
+        return columns, rows
 
 
 class TensorBoard(Callback):

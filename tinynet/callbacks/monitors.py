@@ -40,7 +40,11 @@ class Monitor(Callback):
         kind = kinds.get(self.monitor.removeprefix("val_"), self.monitor)
         if self._sign:
             sign = self._sign
-        elif re.search(r"(accuracy|acc|auc|precision|recall|similarity)$", kind, re.IGNORECASE):
+        elif re.search(
+            r"(accuracy|acc|auc|precision|recall|similarity|f1_?score|fbeta_?score)$",
+            kind,
+            re.IGNORECASE,
+        ):
             sign = 1
         elif re.search(LOWER_IS_BETTER, kind, re.IGNORECASE):
             sign = -1
@@ -141,6 +145,20 @@ class ReduceLROnPlateau(Monitor):
                 self.model.optimizer.learning_rate = rate = max(rate * self.factor, self.min_lr)
                 self.cooldown_counter, self.wait = self.cooldown, 0
                 self.say(f"Epoch {epoch + 1}: the learning rate goes down to {rate:g}.")
+
+
+class TerminateOnNaN(Callback):
+    """Makes `fit` return its history, instead of raising, when a loss or gradient is not finite."""
+
+    remembered = ()
+
+    def __init__(self, raise_error: bool = False) -> None:
+        self.raise_error = raise_error
+
+    def absorbs(self, error: FloatingPointError) -> bool:
+        if not self.raise_error:
+            print(f"Training has ended. {error}", flush=True)
+        return not self.raise_error
 
 
 class LearningRateScheduler(Callback):

@@ -41,6 +41,7 @@ from tinynet.metrics.confusion import (
     TrueNegatives,
     TruePositives,
 )
+from tinynet.metrics.f_scores import F1Score, FBetaScore
 from tinynet.metrics.further import (
     Accuracy,
     CategoricalHinge,
@@ -185,6 +186,7 @@ BY_NAME: dict[str, Any] = {  # a function, or a class of which each use makes a 
     "top_k_categorical_accuracy": top_k_categorical_accuracy,
     "sparse_top_k_categorical_accuracy": sparse_top_k_categorical_accuracy,
     "auc": AUC,
+    "f1_score": F1Score,
     "precision": Precision,
     "recall": Recall,
     "true_positives": TruePositives,

@@ -55,7 +55,7 @@ class Confusion(NamedMetric):
         if self._given == () or not all(0 <= x <= 1 for x in self._given or ()):
             raise ValueError(f"thresholds must be from 0 to 1, not {thresholds!r}.")
         self.thresholds = self.cuts(self._given)
-        self._cuts = Variable(np.float32(self.thresholds)[:, None], trainable=False)
+        self._cuts = Variable(np.array(self.thresholds, np.float32)[:, None], trainable=False)
         for count in self.counted:
             variable = self.add_weight((len(self.thresholds),), dtype="float64", name=count)
             setattr(self, count, variable)

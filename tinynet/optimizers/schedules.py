@@ -132,5 +132,5 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         return self.values[bisect.bisect_left(self.boundaries, step)]
 
 
-KINDS = (*Decay.__subclasses__(), CosineDecayRestarts, PiecewiseConstantDecay)
+KINDS: list[type] = [*Decay.__subclasses__(), CosineDecayRestarts, PiecewiseConstantDecay]
 BY_NAME = {kind.__name__: kind for kind in KINDS}
