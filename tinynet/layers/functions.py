@@ -30,7 +30,7 @@ class Lambda(Layer):
         self.arguments, self.supports_masking = arguments or {}, mask is not None
         self.wants = tuple({"mask", "training"} & {*parameters_of(function)})
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: Any, *, training: bool | None = None) -> Any:
         context = {"mask": nests.apply(mask_of, inputs), "training": training}
         y = self.function(inputs, **self.arguments, **{key: context[key] for key in self.wants})
         self.check_shape(inputs, y)

@@ -10,10 +10,11 @@ import numpy as np
 from tinynet import nests, ops
 from tinynet.autodiff import Tensor, as_tensor, is_tracked
 from tinynet.layers.layer import Layer, unique_name
-from tinynet.layers.symbolic import Symbol, overseer, symbols_in, wire
+from tinynet.layers.symbolic import Symbol, get_item, overseer, symbols_in, wire
 
 # As in Keras's files, these arguments belong to a call. The others are the layer's settings.
-OPERANDS = "x x1 x2 xs y condition indices key inputs kernel images target output query value"
+OPERANDS = """a bias condition constant_values fill_value images indices inputs kernel key mask output
+    predictions query scale target targets value variable weights x x1 x2 xs y"""
 ARITHMETIC = ops.add, ops.subtract, ops.multiply, ops.divide
 
 
@@ -35,6 +36,9 @@ class Operation(Layer):
         """The name of Keras's class for it."""
         words = "true_divide" if self.function is ops.divide else self.function.__name__
         return "".join(word.capitalize() for word in words.split("_"))
+
+    def parts(self) -> list[object]:
+        return [x for x in super().parts() if x is not get_item]  # which is no public op
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         named.pop("training", None)

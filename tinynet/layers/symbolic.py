@@ -61,7 +61,8 @@ def comparison(name: str) -> Any:
 
 
 def get_item(x: Any, key: Any) -> Any:
-    return x[key]
+    """As in Keras's files, a list has an entry for each axis."""
+    return x[tuple(key) if isinstance(key, list) else key]
 
 
 class Symbol(StandIn, Methods):
@@ -123,8 +124,10 @@ class Symbol(StandIn, Methods):
     def __neg__(self) -> Any: return ops.negative(self)
     def __abs__(self) -> Any: return ops.absolute(self)
     def __invert__(self) -> Any: return ops.logical_not(self) if self.dtype == "bool" else -1 - self
-    def __getitem__(self, key: Any) -> Any: return self.wire(get_item, (self, key), {})
     # fmt: on
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.wire(get_item, (self, (key,) if isinstance(key, list) else key), {})
 
     def refuse(self, *args: object, **named: object) -> NoReturn:
         raise NoValues(self)

@@ -96,7 +96,7 @@ class TimeDistributed(Layer):
             raise ValueError(f"TimeDistributed takes a layer, such as Dense(10), not {layer!r}.")
         self.layer = layer
 
-    def call(self, inputs: Tensor, mask: Any = None) -> Any:
+    def call(self, inputs: Tensor, *, mask: Any = None) -> Any:
         if not isinstance(inputs, Tensor) or inputs.ndim < 3:
             raise ValueError("It needs one input of shape (batch, time, features, ...).")
         batch, time, *rest = inputs.shape

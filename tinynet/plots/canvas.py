@@ -72,10 +72,10 @@ def png_of(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path, dpi: float | None = None) -> None:
     """In the format that the suffix names."""
     with atomic(path) as draft:  # a viewer never sees half a file
-        figure.savefig(draft, format=path.suffix[1:] or "png")
+        figure.savefig(draft, format=path.suffix[1:] or "png", dpi=dpi)
 
 
 def literal(text: object, longest: int = 40) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from tinynet import nests
 from tinynet.layers.input import Input, InputLayer
 from tinynet.layers.layer import Layer, symbols_for
-from tinynet.layers.symbolic import Symbol, get_item
+from tinynet.layers.symbolic import Symbol
 from tinynet.models.graph import Graph
 from tinynet.models.model import Model
 from tinynet.models.network import Network
@@ -147,10 +147,6 @@ def graph_config(graph: Graph) -> Spec:
         nodes = [{"args": c.args, "kwargs": c.named} for c in calls[layer] if c.args]
         layers.append(spec := encode(layer))
         spec |= {"name": layer.name, "inbound_nodes": nests.apply(argument, nodes)}
-        for node in spec["inbound_nodes"] if getattr(layer, "function", None) is get_item else ():
-            x, key = node["args"]  # JSON would make a list of a tuple, which indexes otherwise
-            if isinstance(key, tuple):
-                node["args"] = x, {"class_name": "__tuple__", "config": {"value": key}}
     both = {"input_layers": graph.inputs, "output_layers": graph.outputs}
     return {"layers": layers, **nests.apply(end, both)}
 
@@ -206,8 +202,6 @@ def wire_up(config: Spec) -> tuple[object, object]:
 def arguments(spec: Json, results: Results) -> Any:
     if isinstance(spec, list | tuple):
         return [arguments(each, results) for each in spec]
-    if isinstance(spec, dict) and spec.get("class_name") == "__tuple__" and spec.get("config"):
-        return tuple(arguments(spec["config"]["value"], results))
     if isinstance(spec, dict) and spec.get("class_name") == TENSOR:
         name, number, index = spec["config"]["keras_history"]
         if number >= len(results[name]):

@@ -181,8 +181,8 @@ def restore(model: Model, callbacks: list[Callback], saved: Spec) -> None:
     for weight, values in zip(weights, state["weights"], strict=True):
         weight.assign(values)
     layout.restore_counters(model, state["counters"], weights)
+    optimizer.build([w for w, values in zip(weights, state["slots"]) if values or w.trainable])
     for weight, values in zip(weights, state["slots"]):
-        optimizer.build([weight] if values else [])
         for slot, value in zip(optimizer.state.get(weight, []), values):
             slot.assign(value)
     optimizer.iterations, model.stop_training = state["iterations"], state["stop_training"]

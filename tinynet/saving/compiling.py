@@ -7,7 +7,9 @@ from tinynet import nests, optimizers
 from tinynet.autodiff import Tensor
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
+from tinynet.models.steps import HOOKS
 from tinynet.optimizers import Optimizer
+from tinynet.origins import is_overridden
 from tinynet.saving import keras2_training, layout
 from tinynet.saving.matching import Saved, stored
 from tinynet.saving.objects import Json, decode
@@ -27,6 +29,10 @@ class Unavailable(Optimizer):
 
 def compile_as(model: Model, saved: Saved, loaded: list[Variable]) -> None:
     assert saved.config
+    if is_overridden(model, "compile") and any(is_overridden(model, x) for x in HOOKS.split()):
+        kind = type(model).__name__
+        warnings.warn(f"{kind} has a compile of its own. Call it before training.", stacklevel=4)
+        return
     training, writer = saved.config["compile_config"], saved.writer
     was_undivided = writer.is_standalone or (3,) <= writer.release < (3, 14)
 
@@ -42,7 +48,7 @@ def compile_as(model: Model, saved: Saved, loaded: list[Variable]) -> None:
             )
         if writer.is_keras2:
             training = keras2_training.modern_training(training, model, writer)
-        weighted = training.get("weighted_metrics")
+        weighted = scorers("weighted_metrics", "keras.metrics")
         model.compile(
             optimizer_for(training.get("optimizer"), saved),
             scorers("loss", "keras.losses"),

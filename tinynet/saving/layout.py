@@ -15,6 +15,7 @@ from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.network import Network
 from tinynet.optimizers import Adagrad, Nadam, Optimizer, RMSprop
+from tinynet.origins import is_overridden
 from tinynet.saving.objects import Spec, class_name
 
 T = TypeVar("T")
@@ -107,7 +108,10 @@ def restore_optimizer(
 ) -> bool:
     """Undo `optimizer_values`. Changes nothing, and says so, if the values do not fit."""
     scalars = 1 if callable(optimizer.rate_or_schedule) else 2
-    shapes = slots_in_order(optimizer, [[w.shape] * len(optimizer.slots) for w in weights])
+    if is_overridden(optimizer, "update_step") and len(values) > scalars:
+        optimizer.build(weights)  # only that shows what state it has
+    states = [optimizer.state.get(w, [w] * len(optimizer.slots)) for w in weights]
+    shapes = [slot.shape for slot in slots_in_order(optimizer, states)]
     shapes += [()] * isinstance(optimizer, Nadam)
     if [value.shape for value in values] != [()] * scalars + shapes or values[0] < 0:
         return False

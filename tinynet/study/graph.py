@@ -1,6 +1,5 @@
 """A drawing of the computation behind a tensor."""
 
-import graphlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from tinynet import backend, cuts
 from tinynet.autodiff import Tensor, backpropagate
 from tinynet.compiler.pieces import Runner
 from tinynet.plots.canvas import BLUE, RED, Figure, literal, new_figure
+from tinynet.study.layout import lay_out
 
 MOST_BOXES = 80
 BOX_WIDTH, BOX_HEIGHT, COLUMN, ROW, LANE = 2.1, 0.62, 2.3, 0.95, 0.3  # inches
@@ -25,7 +25,8 @@ def draw_graph(output: Tensor, names: Mapping[str, Tensor] | None = None) -> Fig
     backend.settle()
     with backend.setting(trace=None, watcher=None):
         sources, is_whole = sources_behind(output)
-    places, routes = lay_out(sources)
+    spots, routes = lay_out(sources, COLUMN, LANE)
+    places = {stop: (x, row * ROW) for stop, (x, row) in spots.items()}
     (left, bottom), (right, top) = (f(list(places.values()), 0) for f in (np.min, np.max))
     figure = new_figure(right - left + COLUMN, top - bottom + ROW + 0.3 * (not is_whole))
     axes = figure.add_axes((0, 0, 1, 1))
@@ -75,48 +76,6 @@ def opened(y: Tensor) -> Tensor:
 def is_stale(y: Tensor) -> bool:
     """Whether an input of its op has changed since."""
     return bool(y.node and y.node.version != sum(x.version for x in cuts.inputs_of(y)))
-
-
-def lay_out(sources: dict[Tensor, list[Tensor]]) -> tuple[dict[Any, Any], list[list[Any]]]:
-    """Rows by distance from the output. An edge takes a lane in each row that it passes."""
-    newest_first = list(graphlib.TopologicalSorter(sources).static_order())[::-1]
-    depth = dict.fromkeys(sources, 0)
-    for y in newest_first:
-        for x in sources[y]:
-            depth[x] = max(depth[x], depth[y] + 1)
-    rows: list[dict[Any, list[Any]]] = [{} for _ in range(max(depth.values()) + 1)]
-    rows[0][newest_first[0]] = []  # each row maps its members to their users in the row below
-    routes = []
-    for y in newest_first:
-        for x in sources[y]:
-            route = [y, *((id(x), d) for d in range(depth[y] + 1, depth[x])), x]
-            for d, (user, stop) in enumerate(zip(route, route[1:]), depth[y] + 1):  # noqa: RUF007
-                rows[d].setdefault(stop, []).append(user)
-            routes.append(route[::-1])
-    places: dict[Any, tuple[float, float]] = {}
-    for d, row in enumerate(rows):
-        wishes = {stop: np.mean([places[u][0] for u in users] or 0) for stop, users in row.items()}
-        order = sorted(row, key=wishes.__getitem__)
-        widths = np.array([COLUMN if isinstance(stop, Tensor) else LANE for stop in order])
-        centres = widths.cumsum() - widths / 2
-        # Ops keep above their users if they can; lanes give way to them, and leaves to both.
-        pulls = [(100 if s.node else 0.01) if isinstance(s, Tensor) else 1 for s in order]
-        centres += rising([wishes[stop] for stop in order] - centres, pulls)
-        places |= {stop: (centre, d * ROW) for stop, centre in zip(order, centres)}
-    return places, routes
-
-
-def rising(values: np.ndarray, weights: list[float]) -> np.ndarray:
-    """The nearest sequence that never falls: shifts that leave no two boxes overlapping."""
-    runs: list[tuple[float, float, int]] = []  # the mean, weight and length of each level run
-    for value, weight in zip(values, weights):
-        length = 1
-        while runs and runs[-1][0] > value:
-            mean, heft, count = runs.pop()
-            value = (mean * heft + value * weight) / (heft + weight)
-            weight, length = weight + heft, length + count
-        runs.append((value, weight, length))
-    return np.repeat([run[0] for run in runs], [run[2] for run in runs])
 
 
 def draw_edge(axes: Any, stops: list[tuple[float, float]]) -> None:
