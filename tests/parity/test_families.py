@@ -111,5 +111,5 @@ def test_settings_cross_over(writer, suffix, keras, rng, tmp_path):
     assert_agree(loaded(x, training=False), model(x, training=False))
     for pair in zip(loaded.layers, model.layers, strict=True):
         for name in ("rate", "stddev", "factor", "value_range", "noise_shape", "seed"):
-            if getattr(pair[1], name, None) is not None:
+            if name in pair[1].get_config():
                 np.testing.assert_equal(*(np.array(getattr(each, name)) for each in pair))

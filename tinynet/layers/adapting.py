@@ -45,20 +45,17 @@ class Normalization(Layer):
                 "For one feature, use axis=None or x.reshape(-1, 1)."
             )
         self.spread = tuple(n if i in self.kept else 1 for i, n in enumerate(input_shape))
-        if self.given:
-            self.given = tuple(np.broadcast_to(x, lengths).copy() for x in self.given)
-            return
-        self.adapt_mean = self.add_weight(lengths, "zeros", trainable=False, name="mean")
-        self.adapt_variance = self.add_weight(lengths, "ones", trainable=False, name="variance")
-        self.count = self.add_weight(
-            (), "zeros", "int32", trainable=False, name="count"
-        )  # Keras's files
+        if not self.given:
+            self.adapt_mean = self.add_weight(lengths, "zeros", trainable=False, name="mean")
+            self.adapt_variance = self.add_weight(lengths, "ones", trainable=False, name="variance")
+            # Keras never uses it either, but its files have it.
+            self.count = self.add_weight((), "zeros", "int32", trainable=False, name="count")
 
     def statistic(self, i: int) -> Tensor:
         if not self.built:
             raise AttributeError(f"{self.name!r} has no statistics yet. Call adapt(data) first.")
-        found = ops.array(self.given[i]) if self.given else self.own_weights[i]
-        return found.reshape(self.spread)
+        found = (self.given or (self.adapt_mean, self.adapt_variance))[i]
+        return ops.broadcast_to(found, [self.spread[n] for n in self.kept]).reshape(self.spread)
 
     @property
     def mean(self) -> Tensor:

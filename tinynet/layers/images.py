@@ -12,6 +12,7 @@ from tinynet.layers.augmentation import plain, range_of
 from tinynet.layers.layer import Layer
 from tinynet.ops.image import middle
 from tinynet.ops.resampling import INTERPOLATIONS
+from tinynet.ops.sorting import picked
 from tinynet.ops.windows import check_axes
 
 
@@ -104,11 +105,11 @@ class RandomCrop(CenterCrop):
     def change(self, images: Tensor, training: bool) -> Tensor:
         if not (training and self.fits(images)):
             return self.largest_part(images)
-        rows, columns = (
-            ops.arange(new) + random.randint((), 0, old - new + 1, seed=self.keys)
-            for old, new in zip(images.shape[1:], (self.height, self.width))
-        )
-        return images[:, rows[:, None], columns]
+        for axis, length in ((1, self.height), (2, self.width)):
+            start = random.randint((), 0, images.shape[axis] - length + 1, seed=self.keys)
+            kept = (ops.arange(length) + start).reshape(*[1] * axis, length, *[1] * (3 - axis))
+            images = picked(images, kept, axis)
+        return images
 
 
 class RandomTone(ImageLayer):
