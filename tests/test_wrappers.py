@@ -85,6 +85,7 @@ def test_the_grid_search_gives_the_same_on_a_dask_cluster():
     assert_same_bits(*([each.cv_results_["mean_test_score"]] for each in (here, there)))
 
 
+@pytest.mark.slow
 def test_the_grid_search(capsys):
     with joblib.parallel_config(backend="sequential"):
         assert search().best_score_ > 0.9

@@ -56,7 +56,9 @@ def get(identifier: str | Activation | None) -> Activation:
     return look_up("activation", identifier or "linear", BY_NAME)
 
 
-deserialize = get
+def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Activation:
+    """Undo `serialize`."""
+    return (custom_objects or {}).get(config) or get(config)
 
 
 def serialize(activation: Activation) -> str:

@@ -139,6 +139,22 @@ def test_fit_logs_as_keras_does(keras, rng, tmp_path):
     assert_agree(*numbers)
 
 
+@pytest.mark.parametrize("writer", ["tinynet", "keras"])
+def test_losses_metrics_and_schedules_cross_in_a_file(writer, keras, rng, tmp_path):
+    source, target = (tn, keras) if writer == "tinynet" else (keras, tn)
+    x, y = rng.normal(size=(9, 4)).astype("float32"), np.eye(3, dtype="float32")[[0, 1, 2] * 3]
+    m, model = source.metrics, small(source, 3, "softmax")
+    metrics = [m.AUC(9, "PR"), m.Recall(0.2), m.F1Score("macro"), "cosine_similarity", "hinge"]
+    rate = source.optimizers.schedules.PiecewiseConstantDecay([3], [0.1, 0.01])
+    optimizer = source.optimizers.Adagrad(rate)
+    model.compile(optimizer, source.losses.cosine_similarity, metrics=metrics, run_eagerly=True)
+    model.train_on_batch(x, y)
+    model.save(tmp_path / "model.keras")
+    both = model, target.models.load_model(tmp_path / "model.keras")
+    scores = [each.evaluate(x, y, verbose=0, return_dict=True) for each in both]
+    assert_agree(*([each[name] for name in scores[0]] for each in scores))
+
+
 def test_tensorflow_reads_the_event_files(keras, rng, tmp_path):
     import tensorflow as tf
 

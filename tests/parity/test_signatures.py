@@ -28,6 +28,8 @@ def shared(keras):
     modules = [map(operator.attrgetter(path), (tn, keras)) for path in MODULES.split()]
     for ours, theirs in [(tn, keras), *modules]:
         for name in (name for name in dir(theirs) if not name.startswith("_")):
+            if name in ("serialize", "deserialize") and ours is not tn.activations:
+                continue  # one pair serves all families, for each of which Keras has another word
             if callable(mine := getattr(ours, name, None)):
                 yield f"{ours.__name__}.{name}", mine, (other := getattr(theirs, name))
                 for method in dir(other) if isinstance(mine, type) else ():

@@ -114,6 +114,9 @@ class TensorBoard(Callback):
                 label = f"{name}_{i}" if np.ndim(value) else name
                 self.writer(run).add_scalar(tag.format(label), float(number), step)
 
+    def iterations(self) -> int:
+        return self.model.optimizer.iterations if self.model.optimizer else 0
+
     def close(self) -> None:
         while self._writers:
             self._writers.popitem()[1].close()
@@ -136,8 +139,7 @@ class TensorBoard(Callback):
         self.close()
 
     def on_test_end(self, logs: Logs | None = None) -> None:
-        step = self.model.optimizer.iterations
-        self.write("validation", "evaluation_{}_vs_iterations", logs or {}, step)
+        self.write("validation", "evaluation_{}_vs_iterations", logs or {}, self.iterations())
         if not self._is_training:
             self.close()
 
@@ -153,15 +155,14 @@ class TensorBoard(Callback):
             self.write("train", "batch_{}", (logs or {}) | speed, self._steps)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._epoch_start = time.perf_counter(), self.model.optimizer.iterations
+        self._epoch_start = time.perf_counter(), self.iterations()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        optimizer, (began, steps) = self.model.optimizer, self._epoch_start
-        logs = (logs or {}) | {"learning_rate": float(optimizer.learning_rate)}
+        logs, (began, steps) = dict(logs or {}), self._epoch_start
+        if self.model.optimizer:
+            logs["learning_rate"] = float(self.model.optimizer.learning_rate)
         if self.write_steps_per_second:
-            logs["steps_per_second"] = (optimizer.iterations - steps) / (
-                time.perf_counter() - began
-            )
+            logs["steps_per_second"] = (self.iterations() - steps) / (time.perf_counter() - began)
         for name, value in logs.items():
             run = "validation" if name.startswith("val_") else "train"
             self.write(run, "epoch_{}", {name.removeprefix("val_"): value}, epoch)

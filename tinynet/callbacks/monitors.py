@@ -35,7 +35,8 @@ class Monitor(Callback):
 
     def improves(self, value: float, on: float | None) -> bool:
         # A metric with a name of the user's own still has a class that tells.
-        given = nests.flatten((self.model.compiled_with or {}).get("metrics"))
+        chosen = self.model.compiled_with or {}
+        given = nests.flatten([chosen.get("metrics"), chosen.get("weighted_metrics")])
         kinds = {getattr(metric, "name", None): type(metric).__name__ for metric in given}
         kind = kinds.get(self.monitor.removeprefix("val_"), self.monitor)
         if self._sign:

@@ -195,7 +195,6 @@ BY_NAME: dict[str, Any] = {  # a function, or a class of which each use makes a 
     "false_negatives": FalseNegatives,
     "log_cosh_error": LogCoshError,
     **losses.BY_NAME,
-    "cosine_similarity": CosineSimilarity,  # the loss is its negative
 }
 
 
@@ -204,6 +203,8 @@ def get(identifier: Any) -> losses.LossFunction:
     if isinstance(identifier, type):
         raise TypeError(f"Pass an instance, {identifier.__name__}(), not the class itself.")
     found = identifier if callable(identifier) else look_up("metric", identifier, BY_NAME)
+    if isinstance(identifier, str) and found is losses.cosine_similarity:
+        found = CosineSimilarity  # the loss is its negative
     return found(name=identifier) if isinstance(found, type) else found
 
 
