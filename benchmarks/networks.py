@@ -114,6 +114,18 @@ def text(library: Any) -> Any:
     )
 
 
+def bidirectional(library: Any) -> Any:
+    layers = library.layers
+    return stack(
+        library, (100,), layers.Embedding(10_000, 64), layers.Bidirectional(layers.LSTM(64))
+    )
+
+
+def masked(library: Any) -> Any:
+    layers = library.layers
+    return stack(library, (100,), layers.Embedding(10_000, 64, mask_zero=True), layers.LSTM(64))
+
+
 def separable(library: Any) -> Any:
     """After MobileNet and Xception."""
     layers, parts = library.layers, []

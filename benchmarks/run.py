@@ -57,7 +57,7 @@ AVX2_ONLY = {
 def is_worth_trying(setting: str, workload: str) -> bool:
     words, is_flat = (
         set(setting.split("+")),
-        workload.endswith("mlp") or workload in ("lstm", "gru"),
+        workload.endswith("mlp") or workload in ("lstm", "gru", "bidirectional", "masked", "pairs"),
     )
     if "xla" in words or words >= {"jax", "unrolled"}:
         return is_flat  # both slow convolutions down on the CPU, up to eight times

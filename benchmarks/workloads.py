@@ -70,7 +70,10 @@ def on_noise(
 ) -> Callable[[bool], Workload]:
     def make(gpu: bool) -> Workload:
         rng, size = np.random.default_rng(0), (rows, *shape)
-        x = rng.integers(10_000, size=size) if model is networks.text else rng.normal(size=size)
+        takes_ids = model in (networks.text, networks.bidirectional, networks.masked)
+        x = rng.integers(10_000, size=size) if takes_ids else rng.normal(size=size)
+        if model is networks.masked:  # from 20 to 100 words, then padding
+            x = np.maximum(x, 1) * (np.arange(100) < rng.integers(20, 101, (rows, 1)))
         y = tn.utils.to_categorical(rng.integers(10, size=rows))
         return Workload(model, x.astype("float32"), y, optimizer, batch_size)
 
@@ -94,6 +97,8 @@ WIDE_WORKLOADS = {
     "lstm": on_digits(networks.lstm, (28, 28), 10_240, 128, "adam"),
     "gru": on_noise(networks.gru, (50, 20), 5120, 32, "rmsprop"),
     "text": on_noise(networks.text, (100,), 7680, 32, "adam"),
+    "bidirectional": on_noise(networks.bidirectional, (100,), 1920, 32, "adam"),
+    "masked": on_noise(networks.masked, (100,), 3200, 32, "adam"),
     "separable": on_noise(networks.separable, (32, 32, 3), 2560, 64, "adam"),
     "resized": on_noise(networks.resized, (48, 48, 3), 6400, 64, "adam"),
     "noisy-mlp": on_noise(networks.noisy_mlp, (64,), 64_000, 64, "adam"),

@@ -53,6 +53,21 @@ def pairs() -> nn.Module:
     return nn.Sequential(products, nn.Flatten(), nn.Linear(32 * 16, 10))
 
 
+def reader(is_masked: bool) -> nn.Module:
+    """`networks.masked` or `networks.bidirectional`. To run over the padding and pick the last real
+    step is quicker than `pack_padded_sequence`."""
+
+    def read(parts: nn.ModuleList, ids: torch.Tensor) -> torch.Tensor:
+        steps, (last, _) = parts[1](parts[0](ids.long()))
+        if is_masked:
+            return steps[torch.arange(len(ids)), (ids != 0).sum(1) - 1]
+        return torch.cat(list(last), 1)
+
+    loop = nn.LSTM(64, 64, batch_first=True, bidirectional=not is_masked)
+    parts = nn.ModuleList([nn.Embedding(10_000, 64), loop])
+    return nn.Sequential(Apply(parts, read), nn.Linear(64 if is_masked else 128, 10))
+
+
 def function(run: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
     return Apply(nn.Identity(), lambda _, x: run(x))
 
@@ -71,6 +86,8 @@ def each_channel(layer: Any, bias: bool) -> nn.Module:
 def translate(model: Any, channels_last: bool) -> nn.Module:
     if not isinstance(model, tn.Sequential):
         return pairs() if model.input_shape == (None, 24, 40) else residual()
+    if isinstance(model.layers[0], tn.layers.Embedding) and len(model.layers) == 3:
+        return reader(model.layers[0].mask_zero)
     parts: list[nn.Module] = []
     for layer in model.layers:
         parts.append(translate_layer(layer, channels_last))
