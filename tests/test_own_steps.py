@@ -13,12 +13,11 @@ import tinynet as tn
 from tinynet import layers, ops, seeds
 from tinynet.compiler.function import Jitted
 from tinynet.models.progress import Progress
-from tinynet.tape import GradientTape
 
 
 def made(name):
     tn.utils.set_random_seed(0)
-    return MODELS[name](tn, GradientTape)
+    return MODELS[name](tn, tn.GradientTape)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -186,6 +185,14 @@ def test_metrics_read_no_values_under_jit(kernel_backend):
     assert accuracy.result().item() == 0
 
 
+def test_a_metric_that_is_both_compiled_and_held():
+    model, (x, y, _) = stack(tn, 4, 1), data()
+    model.error = tn.metrics.MeanSquaredError()
+    model.compile("sgd", "mse", metrics=[model.error])
+    loss, error = model.evaluate(x, y, verbose=0)
+    assert_agree([error, model.error.result()], [loss, loss])
+
+
 def test_weighted_metrics_leave_the_step_free_of_python(kernel_backend):
     x, y, weights = data()
     model = stack(tn, 4, 1)
@@ -299,7 +306,7 @@ def test_a_tape_sees_only_its_own_block(compiled, backend):
     @compiled
     def slopes(x):
         y = w * x
-        with GradientTape(persistent=True) as tape:
+        with tn.GradientTape(persistent=True) as tape:
             y = y * w
             with tape.stop_recording():
                 twice = 2 * y
@@ -316,8 +323,8 @@ def test_tapes_nest_and_watch_for_a_while(compiled, backend):
     @compiled
     def derivatives(x):
         shift = 2 * x
-        with GradientTape() as outer:
-            with GradientTape() as inner:
+        with tn.GradientTape() as outer:
+            with tn.GradientTape() as inner:
                 inner.watch(x)
                 outer.watch(x)
                 y = x**3 + shift
@@ -332,7 +339,7 @@ def test_tapes_nest_and_watch_for_a_while(compiled, backend):
 
 def test_what_a_tape_refuses_and_ignores():
     w, v = tn.Variable([1.0]), tn.Variable([2.0])
-    with GradientTape(watch_accessed_variables=False) as tape:
+    with tn.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(v)
         y = w * v
         with pytest.raises(TypeError, match="convert_to_tensor"):
@@ -345,7 +352,7 @@ def test_what_a_tape_refuses_and_ignores():
 
 def test_a_tape_inside_grad(rng):
     def slope(x):
-        with GradientTape() as tape:
+        with tn.GradientTape() as tape:
             tape.watch(x)
             y = ops.sin(x) * x
         return tape.gradient(y, x)

@@ -6,7 +6,6 @@ from helpers import assert_agree
 from own_logic import MODELS, data, stack, trained
 
 import tinynet as tn
-from tinynet.tape import GradientTape
 
 QUICK = ("own_step", "gan", "own_metric_and_optimizer")
 
@@ -29,7 +28,7 @@ def assert_same_outcome(ours, theirs):
     "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in MODELS]
 )
 def test_own_logic(name, keras, tf):
-    ours, arguments = MODELS[name](tn, GradientTape)
+    ours, arguments = MODELS[name](tn, tn.GradientTape)
     theirs, _ = MODELS[name](keras, tf.GradientTape)
     theirs.set_weights(ours.get_weights())
     theirs.run_eagerly = True  # which is quicker than tracing, for so few steps
@@ -89,7 +88,7 @@ def test_tapes(keras, tf):
         zero = tape.gradient(z, before, unconnected_gradients="zero")
         return [*map(found.get, "xwy"), zero, tape.jacobian(z, x), tape.batch_jacobian(z, x)]
 
-    for ours, theirs in zip(outcome(tn, GradientTape), outcome(keras, tf.GradientTape)):
+    for ours, theirs in zip(outcome(tn, tn.GradientTape), outcome(keras, tf.GradientTape)):
         assert_agree(ours.numpy(), theirs)
 
 

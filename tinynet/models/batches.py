@@ -62,7 +62,7 @@ class Batches(Watched):
     def __init__(self, nest: Any, batch_size: int | None, steps: int | None = None) -> None:
         self.sources, sources = nest, nests.flatten(nest)
         self.batch_size = positive("batch_size", 32 if batch_size is None else batch_size)
-        length = len(sources[0])
+        length = rows_in(nest)
         self.rows = min(length, (checked_steps(steps) or length) * self.batch_size)  # in one pass
         self.count = -(-self.rows // self.batch_size)
         arrays = [source.values for source in sources]
@@ -129,6 +129,13 @@ class Batches(Watched):
             rows = self._order[advance() :][:size]
             batch = [wrap(converted(x[rows], by)) for x, by in zip(self._arrays, self._divisors)]
         return nests.pack(batch, self.sources)
+
+
+def rows_in(nest: Any) -> int:
+    if len(lengths := {len(x) for x in nests.flatten(nest)}) != 1:
+        shapes = [x.shape for x in nests.flatten(nest)]
+        raise ValueError(f"The data needs arrays with equal numbers of rows, but has {shapes}.")
+    return lengths.pop()
 
 
 def checked_steps(steps: int | None) -> int | None:

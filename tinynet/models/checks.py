@@ -11,7 +11,7 @@ from tinynet import cuts, nests
 from tinynet.autodiff import Shape, Tensor
 from tinynet.backend import setting, wants_kernels
 from tinynet.layers.layer import is_nest, shapes_of
-from tinynet.models.batches import Whole, as_rows
+from tinynet.models.batches import Whole, as_rows, rows_in
 from tinynet.models.graph import in_order, names_of
 from tinynet.models.network import Network
 from tinynet.models.objective import Objective, per_example
@@ -288,7 +288,7 @@ def doubtful_rows(y: np.ndarray, are_labels: bool) -> list[int]:
 
 def training_rows(data: Any, validation_split: float) -> int:
     """As in Keras, the last rows are held out."""
-    rows = len(nests.flatten(data)[0])
+    rows = rows_in(data)
     cut = int(rows * (1 - validation_split))
     if not 0 < cut < rows:
         raise ValueError(

@@ -18,15 +18,9 @@ class Feeder:
     def __init__(self, model: Any, training: bool, class_weight: Any = None) -> None:
         self.model, self.training, self.class_weight = model, training, class_weight
         self.is_own, self.passed = has_own_logic(model), checks.Passed()
-        if (
-            training
-            and not self.is_own
-            and model.built
-            and not (model.trainable_weights or model.weights)
-        ):
-            warnings.warn(
-                f"Model {model.name!r} has no weights, so it is only scored.", stacklevel=3
-            )
+        is_bare = model.built and not (model.trainable_weights or model.weights)
+        if training and is_bare and not self.is_own:
+            warnings.warn(f"{model.name!r} has no weights, so it is only scored.", stacklevel=3)
             self.is_own = True  # whose step can do without an update
 
     def prepare(self, batch: Any) -> Any:

@@ -261,7 +261,7 @@ def test_loop(model: Model, given: Any, batch_size: int | None, steps: int | Non
 def run_test(
     loop: Loop, listeners: CallbackList, title: str, verbose: int | str
 ) -> tuple[Logs, Progress]:
-    loop.model.stop_evaluating = False
+    vars(loop.model).pop("stop_evaluating", None)
     listeners.send("on_test_begin", {})
     with progress_for("test", listeners, title, loop.batches.count, verbose) as progress:
         logs = loop.run(progress)

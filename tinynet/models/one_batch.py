@@ -5,7 +5,7 @@ from typing import Any
 
 from tinynet import backend, nests
 from tinynet.callbacks.callback import Logs
-from tinynet.models.batches import Batches
+from tinynet.models.batches import Batches, rows_in
 from tinynet.models.failures import refuse_broken_weights
 from tinynet.models.loops import Feeder
 from tinynet.models.progress import Progress
@@ -24,7 +24,7 @@ def train_on(model: Any, given: tuple[Any, Any, Any], class_weight: Any) -> Logs
         loop.batches.refill(data)
     else:
         copies = nests.apply(lambda x: replace(x, values=x.values.copy()), data)
-        loop = feeder.loop(Batches(copies, len(nests.flatten(data)[0])), training=True)
+        loop = feeder.loop(Batches(copies, rows_in(data)), training=True)
     logs = loop.run(Progress("This batch", 1, verbose=0))
     del loop.model  # so that the model is in no cycle, and is freed when dropped
     model.kept["loop"] = key, loop

@@ -125,18 +125,13 @@ class OwnLoop(Loop):
 
 
 def as_given(batch: Any, class_weight: Any = None) -> Any:
-    """Any nest of arrays with equally many rows. Floats become float32, lists tuples, and None an
-    empty nest."""
+    """Any nest of arrays. Floats become float32, lists tuples, and None an empty nest."""
     if class_weight is not None:
         x, y, weights = unpack_x_y_sample_weight(batch)
         if weights is not None or is_nest(y):
             raise ValueError("class_weight needs one array of targets, and no sample_weight.")
         batch = x, y, checks.weights_by_class(class_weight, as_rows("y", y), (np.iinfo(int).max,))
-    batch = as_nest(batch)
-    if len({len(x) for x in nests.flatten(batch)}) != 1:
-        shapes = [x.shape for x in nests.flatten(batch)]
-        raise ValueError(f"The data needs arrays with equal numbers of rows, but has {shapes}.")
-    return batch
+    return as_nest(batch)
 
 
 def as_nest(part: Any) -> Any:

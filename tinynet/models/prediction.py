@@ -93,7 +93,8 @@ def predict_by_steps(
     params = {"epochs": 1, "steps": batches.count, "verbose": verbose}
     listeners = CallbackList(nests.flatten(callbacks or ()), model, params)
     step = jit(lambda size: model.predict_step(with_gaps(batches.take(size))))
-    parts, model.stop_predicting = [], False
+    parts = []
+    vars(model).pop("stop_predicting", None)
     listeners.send("on_predict_begin", {})
     batches.restart()
     with progress_for("predict", listeners, "Prediction", batches.count, verbose) as progress:

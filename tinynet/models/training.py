@@ -164,7 +164,8 @@ class Loop:
             raise self.late_failure()
         self.draws.marks.clear()
         logs = self.objective.logs((self.totals.numpy() / self.rows_done).tolist())
-        return as_logs(logs | {metric.name: metric.result() for metric in self.held_metrics})
+        others = {x.name: x.result() for x in self.held_metrics if x.name not in logs}
+        return as_logs(logs | others)
 
     def leave_scores(self) -> None:
         """In the model's metrics, where Keras would have them."""
