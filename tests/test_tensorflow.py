@@ -92,6 +92,7 @@ def test_a_cache_keeps_only_a_whole_pass():
         (lambda: tf.split([1, 2, 3], [1, 1]), "does not split"),
         (lambda: tf.nn.max_pool(tf.ones((1, 2, 2, 1)), 2, 2, "VALID", "NCHW"), "come last"),
         (lambda: tf.function(abs, [tf.TensorSpec([2])])(tf.ones(3)), "does not fit"),
+        (lambda: layers.Dense(2, dtype=tf.float64), "does not support dtype"),
         (lambda: tf.device("/TPU:0").__enter__(), "Unknown device"),
     ],
 )
@@ -104,6 +105,8 @@ def test_a_draws_seed_goes_on_until_the_seed_is_set_again():
     runs = [tf.random.set_seed(3) or [tf.random.normal([2], seed=1) for _ in "ab"] for _ in "ab"]
     assert runs[0][0].tolist() == runs[1][0].tolist() != runs[0][1].tolist()
     assert set(tf.random.uniform([99], 2, 5, tf.int32).tolist()) == {2, 3, 4}
+    means = tf.random.gamma([20_000], [1.0, 6.0], 2.0).mean(0)
+    np.testing.assert_allclose(means, [0.5, 3], atol=0.05)  # alpha / beta, within 5 sigma
 
 
 def test_random_changes_of_images():

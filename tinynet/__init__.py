@@ -38,6 +38,7 @@ with uninterrupted():
     from tinynet.constraints import Constraint
     from tinynet.initializers import Initializer
     from tinynet.layers import Input, Layer
+    from tinynet.layers.symbolic import Symbol as KerasTensor
     from tinynet.layers.variable import Variable
     from tinynet.losses import Loss
     from tinynet.metrics import Metric

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from tinynet.own import Watched
 
 T = TypeVar("T")
@@ -110,6 +112,7 @@ def refuse_unsupported(owner: str, /, **given: Any) -> None:
         if name not in KERAS_DEFAULTS:
             raise TypeError(f"{owner} got an unknown argument {name!r}.")
         defaults = KERAS_DEFAULTS[name]
+        value = value.name if isinstance(value, np.dtype) else value  # float64 would equal None
         if getattr(value, "ndim", 0) or value not in defaults:
             raise ValueError(f"{owner} does not support {name}; leave it at {defaults[0]!r}.")
 

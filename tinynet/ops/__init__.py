@@ -90,8 +90,6 @@ from tinynet.ops.further import (
     hstack,
     in_top_k,
     is_tensor,
-    isfinite,
-    isinf,
     log2,
     log10,
     log_sigmoid,
@@ -123,6 +121,8 @@ from tinynet.ops.maths import (
     full,
     greater,
     greater_equal,
+    isfinite,
+    isinf,
     isnan,
     less,
     less_equal,
@@ -162,3 +162,4 @@ from tinynet.ops.windows import Window, col2im, im2col
 
 spellings.hint_all(globals(), but="linear shape ndim size convert_to_numpy is_tensor cond dtype")
 nn = numpy = linalg = sys.modules[__name__]  # Keras also sorts its ops into these
+del sys

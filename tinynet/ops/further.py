@@ -11,15 +11,12 @@ from tinynet.ops import arrays
 from tinynet.ops.arrays import concatenate, zeros_like
 from tinynet.ops.core import axes_of, broadcast_to, cast, log, mean
 from tinynet.ops.elementwise import cos, exp, sin, where
-from tinynet.ops.maths import expm1, isnan, unary_step, var
+from tinynet.ops.maths import expm1, isfinite, isnan, var
 from tinynet.ops.rectifiers import softplus
 from tinynet.ops.shaping import along, moveaxis, take
 from tinynet.ops.sorting import take_along_axis
 
 T = TypeVar("T")
-
-isinf = unary_step(np.isinf, "Whether x is infinite.")
-isfinite = unary_step(np.isfinite, "Whether x is neither infinite nor NaN.")
 
 
 def logical_xor(x1: Any, x2: Any) -> Tensor:

@@ -22,7 +22,8 @@ def unary_step(function: np.ufunc, doc: str) -> Callable[..., Tensor]:
     def apply(x: Any) -> Tensor:
         return stepwise(x, function=function)
 
-    apply.__name__, apply.__doc__ = function.__name__, doc
+    apply.__name__ = apply.__qualname__ = function.__name__
+    apply.__doc__ = doc
     return apply
 
 
@@ -30,7 +31,8 @@ def binary_step(function: np.ufunc, doc: str) -> Callable[..., Tensor]:
     def apply(x1: Any, x2: Any) -> Tensor:
         return stepwise(x1, x2, function=function)
 
-    apply.__name__, apply.__doc__ = function.__name__, doc
+    apply.__name__ = apply.__qualname__ = function.__name__
+    apply.__doc__ = doc
     return apply
 
 
@@ -42,6 +44,8 @@ logical_and = binary_step(np.logical_and, "Whether both are true, or other than 
 logical_or = binary_step(np.logical_or, "Whether either is true, or other than 0.")
 logical_not = unary_step(np.logical_not, "Whether x is false, or 0.")
 isnan = unary_step(np.isnan, "Whether x is NaN.")
+isinf = unary_step(np.isinf, "Whether x is infinite.")
+isfinite = unary_step(np.isfinite, "Whether x is neither infinite nor NaN.")
 sign = unary_step(np.sign, "-1, 0 or 1, as x is negative, zero or positive.")
 floor = unary_step(np.floor, "The largest whole number that is at most x.")
 ceil = unary_step(np.ceil, "The smallest whole number that is at least x.")

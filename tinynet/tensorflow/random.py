@@ -6,6 +6,7 @@ import numpy as np
 
 from tinynet import random, seeds
 from tinynet.autodiff import Tensor
+from tinynet.tensorflow.math import divide
 from tinynet.tensorflow.tensors import integers, named, tensor
 
 _streams: dict[int, random.SeedGenerator] = {}
@@ -48,6 +49,16 @@ def uniform(
         return random.randint(integers(shape), minval, maxval, dtype, stream(seed))
     maxval = 1 if maxval is None else maxval
     return random.uniform(integers(shape), minval, maxval, dtype, stream(seed))
+
+
+@named
+def gamma(
+    shape: Any, alpha: Any, beta: Any = 1.0, dtype: Any = None, seed: int | None = None
+) -> Tensor:
+    """With a density proportional to x ** (alpha - 1) * exp(-beta * x): `shape` draws for each
+    pair of the parameters."""
+    shape = (*integers(shape), *np.broadcast_shapes(np.shape(alpha), np.shape(beta)))
+    return divide(random.gamma(shape, alpha, dtype, stream(seed)), beta)
 
 
 @named
