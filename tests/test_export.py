@@ -107,7 +107,11 @@ def test_every_layer(name, case, rng, path, monkeypatch):
     arrays = [x.numpy().astype("float32") for x in nests.flatten(args)]
     inputs = [tn.Input(x.shape[1:]) for x in arrays]
     del named["training"]
-    model = tn.Model(inputs, layer(*nests.pack(inputs, args), **named))
+    if "mask" in named:
+        arrays.append(named["mask"])
+        named["mask"] = tn.Input(arrays[-1].shape[1:], dtype="bool")
+    starts = [*inputs, named["mask"]] if "mask" in named else inputs
+    model = tn.Model(starts, layer(*nests.pack(inputs, args), **named))
     rows = [rng.integers(len(arrays[0]), size=n) for n in (1, 2, 7)]
     check(model, path, [[x[each] for x in arrays] for each in rows])
 

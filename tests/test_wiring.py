@@ -147,6 +147,7 @@ def tagger():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error")
 def test_padding_changes_nothing(backend, rng):
     x, y = np.tile(IDS[:4], (3, 1)), rng.integers(0, 3, (12, 8))
     wider = np.insert(x, [0, 2, 5], 0, axis=1)
@@ -172,6 +173,7 @@ def test_a_mask_survives_the_skipping_of_python(kernel_backend):
         assert_agree(compiled(tn.Tensor(ids)), pool(inner(ids)))
 
 
+@pytest.mark.filterwarnings("error")
 def test_masks_in_layers_of_your_own():
     class Positions(tn.Layer):
         def call(self, ids):
@@ -202,10 +204,24 @@ def test_masks_in_layers_of_your_own():
     assert Counts()(Positions()(IDS), mask=np.ones((5, 5), bool)).tolist() == [5] * 5
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_symbols_mask_is_a_symbol(tmp_path):
+    ids = tn.Input((None,))
+    model = tn.Model(ids, layers.Embedding(7, 2, mask_zero=True)(ids)._keras_mask)
+    assert reloaded(model, tmp_path)(IDS).tolist() == (IDS > 0).tolist()
+    assert not hasattr(ids, "_keras_mask")
+
+
 def test_a_mask_is_not_dropped_silently():
     x = layers.Embedding(7, 2, mask_zero=True)(IDS)
     symbol = layers.Masking()(tn.Input((5, 2)))
-    for drop in (lambda: layers.Conv1D(1, 1)(x), lambda: layers.Flatten()(symbol), lambda: -symbol):
+    table = layers.Embedding(7, 2, mask_zero=True)
+    for drop in (
+        lambda: layers.Conv1D(1, 1)(x),
+        lambda: layers.Flatten()(symbol),
+        lambda: -symbol,
+        lambda: layers.Lambda(lambda ids: table(ids) + 1)(tn.Input((5,))),
+    ):
         with pytest.warns(UserWarning, match="does not support masking"):
             drop()
 

@@ -1,6 +1,8 @@
 """How a mask gets from a layer's input to its `call`, and on to its output. As in Keras."""
 
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tinynet import nests
@@ -9,6 +11,9 @@ from tinynet.ops.masking import mask_of, with_mask
 
 if TYPE_CHECKING:
     from tinynet.layers.layer import Layer
+
+# While shapes are being found, the layers whose masks nothing has taken yet.
+unused_masks: ContextVar[list["Layer"] | None] = ContextVar("unused_masks", default=None)
 
 
 def has_masks(nest: Any) -> bool:
@@ -48,13 +53,35 @@ def call_with_masks(
             masks = nests.flatten(layer.compute_mask(args[0], previous))
             outputs = with_masks(outputs, [None if new else m for new, m in zip(is_new, masks)])
     elif has_masks(args) and not is_taken and not has_masks(outputs):
-        warnings.warn(
-            f"Layer {layer.name!r} does not support masking, so the layers after it, and the loss, "
-            "will take padding for data. In a layer of your own, set self.supports_masking = True "
-            "or define compute_mask.",
-            stacklevel=1,
-        )
+        warn_of_loss(layer)
+    if (unused := unused_masks.get()) is not None:
+        if has_masks(outputs):
+            unused.append(layer)
+        elif has_masks(args) or given.get("mask") is not None:
+            unused.clear()
     return outputs
+
+
+def watching_masks(layer: "Layer", run: Callable[[], Any]) -> Any:
+    """`run()`, with a warning if a mask that arises inside the layer comes to nothing, as when an
+    embedding's output goes into an op."""
+    before = unused_masks.set(unused := [])
+    try:
+        outputs = run()
+    finally:
+        unused_masks.reset(before)
+    if unused and not has_masks(outputs):
+        warn_of_loss(layer)
+    return outputs
+
+
+def warn_of_loss(layer: "Layer") -> None:
+    warnings.warn(
+        f"Layer {layer.name!r} does not support masking, so the layers after it, and the loss, "
+        "will take padding for data. In a layer of your own, set self.supports_masking = True "
+        "or define compute_mask.",
+        stacklevel=1,
+    )
 
 
 def is_tensor(x: object) -> bool:

@@ -11,10 +11,11 @@ from tinynet import nests, ops
 from tinynet.autodiff import Tensor, as_tensor, is_tracked
 from tinynet.layers.layer import Layer, unique_name
 from tinynet.layers.symbolic import Symbol, get_item, overseer, symbols_in, wire
+from tinynet.ops.masking import mask_of
 
 # As in Keras's files, these arguments belong to a call. The others are the layer's settings.
-OPERANDS = """a bias condition constant_values fill_value images indices inputs kernel key mask output
-    predictions query scale target targets value variable weights x x1 x2 xs y"""
+OPERANDS = """a bias condition constant_values fill_value images indices inputs kernel key mask
+    output predictions query scale target targets value variable weights x x1 x2 xs y"""
 ARITHMETIC = ops.add, ops.subtract, ops.multiply, ops.divide
 
 
@@ -39,6 +40,9 @@ class Operation(Layer):
 
     def parts(self) -> list[object]:
         return [x for x in super().parts() if x is not get_item]  # which is no public op
+
+    def is_unmasked(self, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        return self.function is mask_of or super().is_unmasked(args, named)  # which loses nothing
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         named.pop("training", None)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from tinynet import backend, cuts, nests, ops
+from tinynet.layers.masking import watching_masks
 from tinynet.layers.variable import enclosed_by
 from tinynet.methods import Methods
 from tinynet.ops.masking import mask_of, with_mask
@@ -16,7 +17,7 @@ from tinynet.trials import leaving_no_trace
 
 # Lengths to try in place of an unknown one. Long ones are for windows that need them, and short
 # ones for a table of positions that ends early.
-TRIAL_LENGTHS = ((32, 64), (240, 480), (4, 8))
+TRIAL_LENGTHS = ((32, 64), (240, 480), (4, 8), (2, 3))
 
 # While a file is being loaded, what limits the cost of building its model.
 overseer: ContextVar[Any] = ContextVar("overseer", default=None)
@@ -42,7 +43,8 @@ class Call:
 
     def outputs(self, layer: Any) -> Any:
         def output(i: int) -> Symbol:
-            return Symbol(self.shapes[i], self.dtypes[i], layer, self, i, self.mask_ranks[i])
+            origin = {"layer": layer, "call": self, "index": i}
+            return Symbol(self.shapes[i], self.dtypes[i], mask_rank=self.mask_ranks[i], **origin)
 
         return nests.apply(output, self.layout)
 
@@ -77,6 +79,7 @@ class Symbol(StandIn, Methods):
         self,
         shape: tuple[Any, ...],
         dtype: Any = None,
+        *,
         layer: Any = None,
         call: Any = None,
         index: int = 0,
@@ -100,6 +103,15 @@ class Symbol(StandIn, Methods):
     @property
     def is_integer(self) -> bool:
         return np.dtype(self.dtype).kind in "iu"
+
+    @property
+    def _keras_mask(self) -> "Symbol":
+        if not self.mask_rank:
+            raise AttributeError(f"{self!r} has no mask.")
+        return self.wire(mask_of, (self,), {})
+
+    def squeeze(self, axis: int | None = None) -> Any:  # type: ignore[override]
+        return ops.squeeze(self, axis)
 
     def wire(self, op: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         return self.apply(op, args, named)
@@ -189,7 +201,7 @@ def blank_outputs(layer: Any, args: tuple[Any, ...], named: dict[str, Any]) -> A
             np.errstate(all="ignore"),
         ):
             options = nests.apply(blank, named) | {"training": trial_training.get()}
-            return layer.run(nests.apply(blank, args), options)
+            return watching_masks(layer, lambda: layer.run(nests.apply(blank, args), options))
 
     if any(None in x.shape[1:] for x in symbols):
         short, long = at_two_lengths(run, rows)

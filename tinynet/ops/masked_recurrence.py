@@ -4,7 +4,7 @@ from tinynet.autodiff import Tensor
 from tinynet.backend import Array
 from tinynet.ops.accumulating import cumsum
 from tinynet.ops.activation import sigmoid, tanh
-from tinynet.ops.arrays import concatenate, ones
+from tinynet.ops.arrays import concatenate, ones, ones_like
 from tinynet.ops.core import cast
 from tinynet.ops.dropout import dropout
 from tinynet.ops.elementwise import maximum, where
@@ -60,7 +60,7 @@ def masked_recurrence(
 def at_steps(x: Tensor, steps: Tensor) -> Tensor:
     """x[i, steps[i, j]] for each i and j."""
     batch, time, width = x.shape
-    rows = cast(steps, x.dtype) + cast(arange(batch), x.dtype)[:, None] * time
+    rows = cast(steps, x.dtype) + (cumsum(ones_like(steps[:, :1], x.dtype), 0) - 1) * time
     return embed(x.reshape(batch * time, width), rows)
 
 

@@ -97,7 +97,8 @@ def name_of(thing: registry.Maker, otherwise: str | None = None) -> str:
 
 def copy_of(layer: L, **changes: object) -> L:
     """An equal layer with new weights, whatever classes and functions of a user's it needs."""
-    with registry.assigned(_users_things, met := {}), registry.assigned(_seen, None):
+    met: dict[str, registry.Maker] = {}
+    with registry.assigned(_users_things, met), registry.assigned(_seen, None):
         spec = encode(layer)
     with registry.custom_object_scope(met), registry.assigned(_seen, None):
         return decode(spec | {"config": spec["config"] | changes})
@@ -264,7 +265,7 @@ def decode_array(config: Spec) -> np.ndarray:
 def decode_argument(key: str, value: Json, family: str) -> object:
     if isinstance(value, str) and key.endswith("activation"):  # as .h5 files name a user's function
         return registry.find(value) or OTHER_FUNCTIONS.get(value, value)
-    return decode(value, family)
+    return decode(value, "keras.initializers" if key.endswith("initializer") else family)
 
 
 def decode_function(spec: Spec) -> registry.Maker:
@@ -312,15 +313,15 @@ def make(spec: Spec, family: str) -> object:
 def without_code(config: Spec) -> Spec:
     """A Lambda's config, with names for functions. Keras writes the bytecode of those that have
     none, which is never looked at."""
-    kept = {key: config[key] for key in ("name", "trainable", "arguments") if key in config}
+    kept: Spec = {key: config[key] for key in ("name", "trainable", "arguments") if key in config}
     layer = config.get("name", "lambda")
     for key, name in (("function", layer), ("mask", f"{layer}_mask")):
-        if (given := config.get(key)) is None:
+        if (given := config.get(key)) is None and key == "mask":
             continue
         kind = given.get("class_name") if isinstance(given, dict) else None
         if kind == "function" or config.get(f"{key}_type") == "function":
-            name = given["config"] if kind else given
-        is_op = kind == "function" and str(given.get("module")).startswith("keras")
+            name = config[key]["config"] if kind else config[key]
+        is_op = kind == "function" and str(config[key].get("module")).startswith("keras")
         found = registry.find(name, name.rpartition(">")[2]) or (is_op and op_named(name))
         if kind in ("__numpy__", "__tensor__"):  # a fixed mask
             found = given

@@ -8,6 +8,7 @@ from tinynet import activations, ops
 from tinynet.arguments import snake_case
 from tinynet.layers.operations import Operation
 from tinynet.layers.symbolic import get_item
+from tinynet.ops.masking import mask_of
 from tinynet.origins import is_ours
 from tinynet.saving.keras2 import OPS_MODULE, Spec
 from tinynet.utils.registry import find
@@ -27,14 +28,15 @@ KERAS_MODULES = {  # by an op's name or its file's; the rest are in `OPS_MODULE`
 IDLE_AT = {"data_format": "channels_last", "order": 2, "mode": "constant"}
 IDLE_AT |= dict.fromkeys(["negative_slope", "threshold", "sparse", "rms_scaling"], 0)
 KERAS_SPELLINGS = {"LayerNormalization": "LayerNorm", "RgbToGrayscale": "RGBToGrayscale"}
-OTHER_NAMES = {"getitem": get_item, "truedivide": ops.divide, "layernorm": ops.layer_normalization}
+OTHER_NAMES: dict[str, Any] = {"getitem": get_item, "maskof": mask_of}
+OTHER_NAMES |= {"truedivide": ops.divide, "layernorm": ops.layer_normalization}
 
 
 def op_named(kind: str) -> Callable[..., Any] | None:
     known = {**vars(activations), **vars(ops.image), **vars(ops)}
     public = {name.replace("_", ""): f for name, f in known.items() if name[0] != "_"}
-    found = (public | OTHER_NAMES).get(kind.replace("_", "").lower())
-    is_op = hasattr(found, "__wrapped__") or found is get_item  # which a helper or a class is not
+    found: Any = (public | OTHER_NAMES).get(kind.replace("_", "").lower())
+    is_op = hasattr(found, "__wrapped__") or found in OTHER_NAMES.values()  # no helper or class
     return found if is_op else None
 
 

@@ -88,8 +88,8 @@ def add_boxes(
     sources |= {box: [] for box in given if box not in sources}
     for layer, call, _ in model.graph.in_turn:
         feeds = [made[x.key] for x in call.inputs()]
-        is_wired = isinstance(layer, Network) and layer.graph and len(layer.inputs) == len(feeds)
-        if expands and is_wired:
+        opens = expands and getattr(layer, "graph", None)
+        if opens and isinstance(layer, Network) and len(layer.inputs) == len(feeds):
             ends = add_boxes(sources, layer, expands, feeds, (*inside, (layer, call)))
         else:
             sources[box := Box(layer, call, inside)] = list(dict.fromkeys(feeds))
