@@ -78,15 +78,17 @@ def sketch(*strokes, width=6):
     return canvas
 
 
+BOWL, UNDERLINE = (145, 120, 200, 130, 205, 190, 140, 200), (30, 121, 330, 121)
 SKETCHES = {
     "a straight 1": ([(180, 8, 180, 232)], 1),
     "three straight 1s": ([(x, 20, x, 220) for x in (120, 180, 240)], 3),
     "a 7 along the top edge": ([(60, 4, 300, 4, 220, 234)], 1),
     "a 7 with a long bar": ([(60, 30, 300, 30, 200, 220)], 1),
     "a 4 of two strokes apart": ([(140, 30, 130, 130, 180, 130), (195, 30, 195, 220)], 1),
-    "a 5 with its cap apart": ([(150, 50, 145, 120, 200, 130, 205, 190, 140, 200), (170, 35, 240, 30)], 1),
-    "an underlined pair": ([(150, 60, 150, 120), (190, 60, 230, 60, 205, 120), (30, 121, 330, 121)], 2),
-}  # fmt: skip
+    "a 5 with its cap apart": ([(150, 50, *BOWL), (170, 35, 240, 30)], 1),
+    "a 5 with its cap far off": ([(150, 60, *BOWL), (195, 50, 270, 40)], 1),
+    "an underlined pair": ([(150, 60, 150, 120), (190, 60, 230, 60, 205, 120), UNDERLINE], 2),
+}
 
 
 @pytest.mark.parametrize("width", [2, 8])

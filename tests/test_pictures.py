@@ -1,5 +1,7 @@
 """Pictures are brought to the form of the training images."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -29,8 +31,12 @@ def classify(mnist):
 def test_redrawn_digits_stay_within_two_points(way, mnist, classify, rng, tmp_path):
     count = 2000
     images, labels = (each[:count] for each in mnist[1])
-    seen = [pictures.prepare(redraw(way, digit, rng, tmp_path / "digit")) for digit in images]
-    before, after = (np.sum(classify(each) == labels) for each in (images, seen))
+    seen = {}
+    for i, digit in enumerate(images):
+        with contextlib.suppress(ValueError):  # a refusal counts as a mistake
+            seen[i] = pictures.prepare(redraw(way, digit, rng, tmp_path / "digit"))
+    before = np.sum(classify(images) == labels)
+    after = np.sum(classify(list(seen.values())) == labels[list(seen)])
     print(f"RESULT {way}: {after / count:.2%} against {before / count:.2%}")
     assert after >= before - 0.02 * count
 

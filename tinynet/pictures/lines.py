@@ -48,7 +48,7 @@ def lines_across(ink: np.ndarray, is_ink: np.ndarray, shortest: int) -> list[Lin
     sampled = ndimage.maximum_filter1d(is_ink, 3, 1)[:, ::step]
     straight = straight_parts(sampled, step)
     runs, _ = ndimage.label(ndimage.maximum_filter1d(straight, 3 + step // 2, 0), np.ones((3, 3)))
-    found = []
+    found: list[Line] = []
     for number, (down, across) in enumerate(ndimage.find_objects(runs), 1):
         run = (runs[down, across] == number) & straight[down, across]
         # Where each column's stretches of ink begin and end.
@@ -59,7 +59,7 @@ def lines_across(ink: np.ndarray, is_ink: np.ndarray, shortest: int) -> list[Lin
 
 
 def straight_parts(is_ink: np.ndarray, step: int) -> np.ndarray:
-    """The ink that lies on a straight row of SAMPLES inked places, whose columns are `step` apart."""
+    """The ink that lies on a straight row of SAMPLES inked places, `step` columns apart."""
     rise = round(STEEPEST * SAMPLES * step)
     padded = np.pad(is_ink, [(1, rise + 1), (0, SAMPLES)])
     padded = padded | np.roll(padded, 1, 0) | np.roll(padded, -1, 0)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tinynet.pictures.forms import as_a_whole, as_digit, check_form, written_on
-from tinynet.pictures.marks import Mark, in_rows
 from tinynet.pictures.reading import read
+from tinynet.pictures.rows import in_rows, spaces_in
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,7 +42,7 @@ def find(
     picture = read(source) if isinstance(source, str | Path) else source
     size = picture.info.get("full_size", picture.size)
     if (image := as_a_whole(picture, shape, form)) is not None:
-        return Page(picture, size, image[None], [(0, 0, *size)], [""])
+        return Page(picture, size, image[None], [(0, 0, size[0], size[1])], [""])
     rows = in_rows(written_on(picture, source if is_path else "The picture"))
     digits = [digit for row in rows for digit in row]
     boxes = np.array([(d.left, d.top, d.right, d.bottom) for d in digits])
@@ -50,14 +50,3 @@ def find(
     images = np.stack([as_digit(digit, shape[0], form) for digit in digits])
     gaps = [gap for row in rows for gap in ("\n", *spaces_in(row))]
     return Page(picture, size, images, list(map(tuple, boxes.tolist())), ["", *gaps[1:]])
-
-
-def spaces_in(row: list[Mark]) -> list[str]:
-    """A space is a gap that is wide for these digits, and wider than the row's narrow ones."""
-    if len(row) < 2:
-        return []
-    height = np.median([digit.height for digit in row])
-    # A 1 has the room of any other digit.
-    widths = np.maximum([digit.width for digit in row], 0.6 * height)
-    gaps = np.diff([(d.left + d.right) / 2 for d in row]) - (widths[1:] + widths[:-1]) / 2
-    return [" " * int(gap > max(np.quantile(gaps, 0.25), 0) + 0.8 * height) for gap in gaps]

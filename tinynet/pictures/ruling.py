@@ -38,11 +38,11 @@ def without_ruling(ink: np.ndarray, sheet: np.ndarray) -> np.ndarray:
     width, level = np.median([(x.width, x.level) for x in printed], 0)
     is_faint = level < FAINT_RULE
     for x in lines:
-        is_long = len(x) > 1.5 * height or (exits[x] and x.is_like(width, level))
-        if x.level < 1.6 * level and (is_faint or is_long):
+        is_piece = is_faint or exits[x] or len(x) > 2.5 * height
+        if is_piece and x.level < 1.3 * level and x.width < 1.5 * width + 1:
             printed.add(x)
     ink = rubbed(ink, (x for x in lines if x in printed))
-    return ink * (ink > min(1.5 * level, max(0.3 * peak_of(ink), FAINTEST))) if is_faint else ink
+    return ink * (ink > min(1.5 * level, max(0.25 * peak_of(ink), FAINTEST))) if is_faint else ink
 
 
 def rubbed(ink: np.ndarray, lines: Iterable[Line]) -> np.ndarray:

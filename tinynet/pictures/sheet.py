@@ -19,7 +19,7 @@ def sheet_in(picture: "Image") -> np.ndarray | None:
         return None
     small = np.asarray(picture.reduce(max(picture.size) // SIDE).convert("RGB"), np.float32) + 8
     paper = paper_in(small)
-    if not 0.05 < paper.mean() < 0.98 or min(paper.any(0).sum(), paper.any(1).sum()) < 8:
+    if not 0.05 < paper.mean() < 0.98 or min(paper.any(0).sum(), paper.any(1).sum()) < SIDE / 6:
         return None
     outline = np.argwhere(ndimage.binary_dilation(paper))
     hull = spatial.ConvexHull(outline)

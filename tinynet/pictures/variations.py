@@ -57,15 +57,15 @@ def stem(images: np.ndarray, share: float | np.ndarray) -> tuple[np.ndarray, np.
 
 def stroked(images: np.ndarray, start: np.ndarray, way: np.ndarray, pen: np.ndarray) -> np.ndarray:
     """Each image with one more straight stroke, from `start` to `start + way`."""
-    start, way = (np.complex64(each)[:, None, None] for each in (start, way))
+    start, way = (each.astype(np.complex64)[:, None, None] for each in (start, way))
     along = np.clip(((PLACES - start) / way).real, 0, 1)
     distance = np.abs(PLACES - start - along * way)
-    return np.maximum(images, np.float32(pen)[:, None, None] / 2 + 0.5 - distance)
+    return np.maximum(images, pen.astype(np.float32)[:, None, None] / 2 + 0.5 - distance)
 
 
 def hooked(images: np.ndarray, rng: Generator) -> np.ndarray:
     """A 1 that begins with an upstroke, as in most of Europe."""
-    (top, _), (middle, pen), (bottom, _) = (stem(images, share) for share in (0.05, 0.5, 0.95))
+    (top, _), (_, pen), (bottom, _) = (stem(images, share) for share in (0.05, 0.5, 0.95))
     length = rng.uniform(0.25, 0.85, len(images))
     # Only a short hook may be near level: a long one would make a 7.
     lean = np.angle(bottom - top + 1e-6)
@@ -158,8 +158,8 @@ def bent(images: np.ndarray, rng: Generator) -> np.ndarray:
 def refitted(images: np.ndarray) -> np.ndarray:
     """Fitted to 20x20 and centred by mass again, as every picture will be."""
     is_ink = images > 0.25
-    size = 1 + np.max([np.ptp(ends(is_ink.any(axis)), 0) for axis in (2, 1)], 0)
-    steps = np.float32(size / BOX)[:, None] * (GRID - FRAME // 2)
+    size = 1 + np.max([np.ptp(ends(is_ink.max(axis)), 0) for axis in (2, 1)], 0)
+    steps = (size / BOX).astype(np.float32)[:, None] * (GRID - FRAME // 2)
     mixings = []
     for mass in (images.sum(2), images.sum(1)):
         centre = mass @ GRID / (mass.sum(1) + 1e-6)
@@ -168,7 +168,7 @@ def refitted(images: np.ndarray) -> np.ndarray:
 
 
 def with_another_pen(images: np.ndarray, rng: Generator) -> np.ndarray:
-    """Resampling has blurred the edges. Cutting that slope high thins a stroke, and low widens it."""
+    """Resampling has blurred the edges. A high cut thins a stroke, and a low one widens it."""
     images = images / (images.max((1, 2), keepdims=True) + 1e-6)
     level = np.float32(rng.uniform(-0.25, 0.55, (len(images), 1, 1)))
     low, high = np.maximum(level, 0.02), np.minimum(1, 0.85 + 2 * level)

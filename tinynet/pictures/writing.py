@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tinynet.pictures import ink
-from tinynet.pictures.marks import Mark, digits_in
+from tinynet.pictures.marks import Mark
 from tinynet.pictures.ruling import without_ruling
 from tinynet.pictures.sheet import sheet_in
+from tinynet.pictures.sifting import digits_in
 
 if TYPE_CHECKING:
     from PIL.Image import Image
