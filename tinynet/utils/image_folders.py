@@ -75,7 +75,7 @@ def smart_resize(x: ArrayLike, size: Sequence[int], interpolation: str = "biline
 
 def padded(x: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:
     """All of the picture, between black bars. TensorFlow rounds these lengths in float32."""
-    old, new = np.float32(x.shape[:2]), np.float32(size)
+    old, new = np.array([x.shape[:2], size], np.float32)
     exact = old / max(old / new)
     inner, before = np.maximum(exact, 1).astype(int), ((new - exact) / 2).astype(int)
     x = resized(x, inner.tolist(), interpolation)
