@@ -30,6 +30,8 @@ def shared(keras):
         for name in (name for name in dir(theirs) if not name.startswith("_")):
             if name in ("serialize", "deserialize") and ours is not tn.activations:
                 continue  # one pair serves all families, for each of which Keras has another word
+            if name == "KerasTensor":
+                continue  # it is there for `isinstance`: layers make them
             if callable(mine := getattr(ours, name, None)):
                 yield f"{ours.__name__}.{name}", mine, (other := getattr(theirs, name))
                 for method in dir(other) if isinstance(mine, type) else ():

@@ -24,12 +24,12 @@ def each(module, names, *args):
 
 def assigned(tf, x):
     v, count = tf.Variable([[1.0, 2], [3, 4]], name="v"), tf.Variable(0)
-    before = v.read_value()
+    before = v.read_value(), tf.convert_to_tensor(v), tf.identity(v), tf.constant(2**40)
     v.assign(2 * v).assign_add([[1, 1], [0, 0]]).assign_sub(tf.ones((2, 2)) / 2)
     v[0, 1].assign(42)
     v[:, 0].assign([7.0, 8.0])
     v.scatter_nd_update(indices=[[1, 1]], updates=[9.0])
-    return [before, v, count.assign_add(1), x]
+    return [*before, v, count.assign_add(1), x]
 
 
 def compiled(tf, x):

@@ -63,7 +63,7 @@ def rot90(image: Any, k: int = 1) -> Tensor:
 def rgb_to_grayscale(images: Any) -> Tensor:
     """One channel, weighted as the eye does."""
     x = tensor(images)
-    grey = convert_image_dtype(x, np.float32) @ np.float32([[0.2989], [0.587], [0.114]])
+    grey = convert_image_dtype(x, np.float32) @ tensor([[0.2989], [0.587], [0.114]])
     return convert_image_dtype(grey, x.dtype)
 
 

@@ -29,15 +29,21 @@ def standing_for(activation: str, function: Callable[..., T]) -> Callable[..., T
     return function
 
 
-@named
-def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
-    """`value` as a tensor. Python's numbers become float32 or int32."""
+def tensor(value: Any, dtype: Any = None) -> Tensor:
     if isinstance(value, Tensor | np.ndarray):
         return ops.convert_to_tensor(value, dtype)
-    return ops.array(list(value) if isinstance(value, range) else value, dtype)
+    value = list(value) if isinstance(value, range) else value
+    try:
+        return ops.array(value, dtype)
+    except OverflowError:
+        return ops.array(value, dtype or np.int64)
 
 
-tensor = convert_to_tensor
+@named
+def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
+    """`value` as a tensor. Python's numbers become float32 or, if they fit, int32."""
+    x = tensor(value, dtype)
+    return ops.copy(x) if isinstance(x, variable.Variable) else x  # its present values
 
 
 def alike(*values: Any) -> list[Tensor]:

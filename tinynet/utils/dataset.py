@@ -45,7 +45,7 @@ def arrays_of(nest: Nest) -> Nest:
 
 
 def tensors_of(arrays: Nest) -> Nest:
-    return nests.apply(lambda x: wrap(backend.to_backend(np.asarray(x))), arrays)
+    return nests.apply(lambda x: wrap(backend.to_backend(np.array(x))), arrays)
 
 
 def called(function: Callable[..., Nest], element: Nest) -> Nest:
