@@ -65,7 +65,8 @@ def call_with_masks(
 def watching_masks(layer: "Layer", run: Callable[[], Any]) -> Any:
     """`run()`, with a warning if a mask that arises inside the layer comes to nothing, as when an
     embedding's output goes into an op."""
-    before = unused_masks.set(unused := [])
+    unused: list[Layer] = []
+    before = unused_masks.set(unused)
     try:
         outputs = run()
     finally:

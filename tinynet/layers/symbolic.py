@@ -110,7 +110,7 @@ class Symbol(StandIn, Methods):
             raise AttributeError(f"{self!r} has no mask.")
         return self.wire(mask_of, (self,), {})
 
-    def squeeze(self, axis: int | None = None) -> Any:  # type: ignore[override]
+    def squeeze(self, axis: int | None = None) -> Any:
         return ops.squeeze(self, axis)
 
     def wire(self, op: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
