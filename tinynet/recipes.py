@@ -169,5 +169,5 @@ RECIPES = {
     "mnist-fast": Recipe(mnist, mnist_fast, QUICK_CYCLE, 1, 0, batch_size=64, label_smoothing=0.2),
     "mnist-best": Recipe(mnist, mnist_best, LONG_CYCLE, 30, 0, label_smoothing=0.1),
     "fashion-best": Recipe(fashion_mnist, fashion_best, LONG_CYCLE, 16, 0, label_smoothing=0.1),
-    "handwriting": Recipe(mnist, handwriting, LONG_CYCLE, 2, 0, label_smoothing=0.1, variations=5),
+    "handwriting": Recipe(mnist, handwriting, LONG_CYCLE, 2, 0, label_smoothing=0.1, variations=7),
 }
