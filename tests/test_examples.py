@@ -35,6 +35,7 @@ WITH_OWN_TESTS = [
     "fgsm",
     "gan",
     "gpt",
+    "grid_search",  # in test_wrappers.py
     "judging",
     "newton",
     "vae",
