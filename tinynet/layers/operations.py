@@ -14,7 +14,7 @@ from tinynet.layers.symbolic import Symbol, get_item, overseer, symbols_in, wire
 from tinynet.ops.masking import mask_of
 
 # As in Keras's files, these arguments belong to a call. The others are the layer's settings.
-OPERANDS = """a bias condition constant_values fill_value images indices inputs kernel key mask
+OPERANDS = """a bias condition constant_values images indices inputs kernel key mask
     output predictions query scale target targets value variable weights x x1 x2 xs y"""
 ARITHMETIC = ops.add, ops.subtract, ops.multiply, ops.divide
 
@@ -87,6 +87,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, 
     signature = inspect.signature(function)
     bound = signature.bind(*args, **named)
     bound.apply_defaults()
+    operand_names = OPERANDS.split() + ["fill_value"] * (function is ops.full_like)
     operands: list[Any] = []
     by_name: dict[str, Any] = {}
     settings: dict[str, Any] = {}
@@ -96,7 +97,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, 
             operands += value
         elif kind == inspect.Parameter.VAR_KEYWORD:
             settings |= value
-        elif key not in OPERANDS.split() and not symbols_in(value):
+        elif key not in operand_names and not symbols_in(value):
             settings[key] = value
         elif settings or kind == inspect.Parameter.KEYWORD_ONLY:
             by_name[key] = value
