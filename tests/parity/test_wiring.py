@@ -143,7 +143,8 @@ def test_ops_on_symbols(body, keras, rng, tmp_path):
         x = k.Input((5, 3))
         return k.Model(x, body(k, x))
 
-    x = rng.normal(size=(5, 5, 3)) * (IDS > 0)[..., None]
+    # No -0.0, which Keras's argmax takes for less than 0.0.
+    x = np.where(IDS[..., None] > 0, rng.normal(size=(5, 5, 3)), 0)
     compare(keras, build, x.astype("float32"), tmp_path)
 
 
