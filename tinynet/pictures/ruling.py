@@ -30,7 +30,10 @@ def without_ruling(ink: np.ndarray, sheet: np.ndarray) -> np.ndarray:
         printed |= frame_of([x for x in lines if blot_of[x] == blot], ink, boxes[blot - 1])
     # No digit is much wider than it is tall.
     height = writing_height(rubbed(ink, (x for x in lines if x.is_across or x in printed)))
-    printed |= {x for x in lines if x.is_across and len(x) > max(2.5 * height, 20 * x.width)}
+    ruled = {blot_of[x] for x in printed}
+    shapes = [ink[box].shape for n, box in enumerate(boxes, 1) if n not in ruled]
+    longest = max([2.5 * height, *(1.8 * tall for tall, wide in shapes if wide < 2 * tall)])
+    printed |= {x for x in lines if x.is_across and len(x) > max(longest, 20 * x.width)}
     if sum(exits[x] > 0 for x in printed) < 4:
         return rubbed(ink, (x for x in lines if x in printed))
 
