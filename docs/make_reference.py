@@ -13,19 +13,22 @@ import tinynet as tn
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = """
 ops random layers activations initializers regularizers losses metrics optimizers
-optimizers.schedules callbacks saving datasets datasets.mnist datasets.fashion_mnist pictures plots
-study reports utils
+optimizers.schedules constraints callbacks saving datasets datasets.mnist datasets.fashion_mnist
+datasets.cifar10 datasets.cifar100 datasets.imdb datasets.reuters datasets.california_housing
+datasets.boston_housing preprocessing.image pictures plots study reports utils config wrappers
 """
 CLASSES = """
-Tensor Variable Layer Model Sequential Optimizer Loss Metric layers.MultiHeadAttention
+Tensor Variable Layer Model Sequential Optimizer Loss Metric GradientTape layers.MultiHeadAttention
+utils.PyDataset preprocessing.image.ImageDataGenerator
 """
 # What only tinynet itself uses. Every other name without an underscore is public.
 INTERNAL = {
     "tn": "uninterrupted",
     "tn.activations": "look_up Tensor",
     "tn.initializers": "Random Preset",
+    "tn.constraints": "lengths",
     "tn.losses": "own_logits logits_of smooth weighted Crossentropy MeanError",
-    "tn.metrics": "yes_or_no_accuracy changing_state NamedMetric for_fit name_of",
+    "tn.metrics": "yes_or_no_accuracy changing_state mean_so_far NamedMetric for_fit name_of",
     "tn.optimizers.schedules": "Decay",
     "tn.utils": "holds_tracked",
     "tn.reports": "as_cell ends_in_sigmoids",
@@ -35,7 +38,7 @@ INTERNAL = {
     "tn.Layer": """build_for held holds_once infer key_streams let_go parts run
         run_or_skip sublayers weights_by_layer""",
     "tn.Model": """compiled forget_outputs has_users_layers kept layer_shapes outputs_for
-        takes_several""",
+        takes_several compiled_metrics held_metrics scoring update_unless_halted""",
     "tn.Optimizer": """checked_update clipped obeys_halted parts rate_at rate_or_schedule
         refuse_schedule refuse_unless_finite update_weights""",
     "tn.Loss": "is_plain_mean",
