@@ -26,7 +26,7 @@ INTERNAL = {
     "tn": "uninterrupted",
     "tn.activations": "look_up Tensor",
     "tn.initializers": "Random Preset",
-    "tn.constraints": "lengths",
+    "tn.constraints": "frozen lengths",
     "tn.losses": "own_logits logits_of smooth weighted Crossentropy MeanError",
     "tn.metrics": "yes_or_no_accuracy changing_state mean_so_far NamedMetric for_fit name_of",
     "tn.optimizers.schedules": "Decay",
@@ -38,9 +38,9 @@ INTERNAL = {
     "tn.Layer": """build_for held holds_once infer key_streams let_go parts run
         run_or_skip sublayers weights_by_layer""",
     "tn.Model": """compiled forget_outputs has_users_layers kept layer_shapes outputs_for
-        takes_several compiled_metrics held_metrics scoring update_unless_halted""",
+        takes_several compiled_metrics held_metrics scoring""",
     "tn.Optimizer": """checked_update clipped obeys_halted parts rate_at rate_or_schedule
-        refuse_schedule refuse_unless_finite update_weights""",
+        refuse_schedule refuse_unless_finite update_unless_halted update_weights""",
     "tn.Loss": "is_plain_mean",
     "tn.layers.MultiHeadAttention": "axes_of_positions projection",
 }

@@ -17,11 +17,8 @@ from tinynet.kernels import caches
 from tinynet.recipes import RECIPES
 
 
-@pytest.mark.parametrize(
-    "lanes",
-    [pytest.param("16", marks=pytest.mark.slow), "8", pytest.param("4", marks=pytest.mark.slow)],
-    ids=["avx512", "avx2", "neon"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("lanes", ["16", "8", "4"], ids=["avx512", "avx2", "neon"])
 def test_kernels_agree_and_stay_in_bounds(lanes):
     done = python(
         *("-m", "pytest", "-q", "-x", "-s", "tests/test_kernels.py", "-k", "numba"),

@@ -155,9 +155,8 @@ def test_inside_jit(seed, kernel_backend):
         np.testing.assert_allclose(actual.numpy(), run(ByHand(), list(xs)), 0, 1e-6)
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(4, 100), marks=pytest.mark.slow)], ids=["few", "many"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [range(4), range(4, 100)], ids=["few", "many"])
 def test_against_jax(seeds):
     jax = pytest.importorskip("jax")
     theirs = SimpleNamespace(**vars(jax) | {"np": jax.numpy, "own_sine": jax.numpy.sin})

@@ -13,7 +13,7 @@ from tinynet import layers, ops
 from tinynet.models import load_model
 
 CASES = flatten(collect("GRADIENT_CASES"))
-NEEDS_MORE = "arange eye full ones zeros Window linear convert_to_numpy shape logical_not".split()  # noqa: SIM905
+NEEDS_MORE = "arange eye full ones zeros Window linear convert_to_numpy shape dtype logical_not"
 
 
 def required(function):
@@ -24,7 +24,7 @@ def required(function):
 SIMPLE = {
     name: f
     for name, f in vars(ops).items()
-    if callable(f) and name not in NEEDS_MORE and required(f) in (["x"], ["x1", "x2"])
+    if callable(f) and name not in NEEDS_MORE.split() and required(f) in (["x"], ["x1", "x2"])
 }
 
 

@@ -5,6 +5,8 @@ from random_programs import FIRST_FURTHER, fault, generate, shrink
 
 import tinynet as tn
 
+pytestmark = pytest.mark.filterwarnings("ignore:The gradient for .* is None")
+
 
 def check(seed):
     program, expected = generate(seed)

@@ -2,8 +2,8 @@
 
 import json
 import operator
-import re
 import random
+import re
 import zlib
 from collections.abc import Callable
 from functools import partial
