@@ -61,7 +61,7 @@ def version() -> str:
 
 
 absent.install()
-_further = losses.base, losses.further, metrics.further, optimizers.further
+_further = losses.base, losses.further, metrics.further, optimizers.further, optimizers.variants
 _ops = [x for x in vars(ops).values() if inspect.ismodule(x) and x.__name__.startswith("tinynet.")]
 own.declare([ops, *_ops, activations, losses, metrics, *_further])
 backend.set_backend_from_environment()

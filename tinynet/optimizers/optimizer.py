@@ -20,8 +20,9 @@ from tinynet.compiler.shortcuts import skipping
 from tinynet.layers.variable import Variable
 from tinynet.ops import update
 from tinynet.ops.stepping import halt_unless_finite
+from tinynet.optimizers import variants
 from tinynet.optimizers.rules import apply_rule, checked_rule
-from tinynet.optimizers.schedules import LearningRateSchedule
+from tinynet.optimizers.schedules import LearningRateSchedule, Number
 from tinynet.origins import is_overridden, refuse_overridden
 
 KERAS_HOOKS = "finalize_variable_values scale_loss"
@@ -54,13 +55,10 @@ class Updates:
 unchecked_updates: ContextVar[Updates | None] = ContextVar("updates", default=None)
 
 
-class Rate(float):
+class Rate(Number):
     """A learning rate, which also answers as Keras's variable does."""
 
     optimizer: "Optimizer"
-
-    def numpy(self) -> np.float32:
-        return np.float32(self)
 
     def assign(self, value: float) -> None:
         self.optimizer.learning_rate = value
@@ -421,7 +419,10 @@ class SGD(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """w -= rate * g / sqrt(v + epsilon), where v is a moving average of g ** 2."""
+    """w -= rate * g / sqrt(v + epsilon), where v is a moving average of g ** 2; or, if
+    `centered`, that less the square of a moving average of g."""
+
+    centered = False
 
     def __init__(
         self,
@@ -429,25 +430,29 @@ class RMSprop(Optimizer):
         rho: float = 0.9,
         momentum: float = 0.0,
         epsilon: float = 1e-7,
+        centered: bool = False,
         **others: Any,
     ) -> None:
         super().__init__(learning_rate, **others)
         self.momentum = fraction("momentum", momentum)
         self.slots = ("velocity", "momentum") if momentum else ("velocity",)
-        self.rho, self.epsilon = fraction("rho", rho), float(epsilon)
+        self.slots += ("average_gradient",) if centered else ()
+        self.rho, self.epsilon, self.centered = fraction("rho", rho), float(epsilon), centered
 
     def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
         if "momentum" in self.slots:
-            return update.rmsprop_momentum, (self.rho, self.epsilon, self.momentum)
+            rule = variants.centered_momentum if self.centered else update.rmsprop_momentum
+            return rule, (self.rho, self.epsilon, self.momentum)
         refuse_late_momentum(self)
-        return update.rmsprop, (self.rho, self.epsilon)
+        return variants.centered if self.centered else update.rmsprop, (self.rho, self.epsilon)
 
 
 class Adam(Optimizer):
     """w -= rate * m / (sqrt(v) + epsilon), where m and v are moving averages of g and g ** 2, and
-    the rate corrects for their start at zero."""
+    the rate corrects for their start at zero. With `amsgrad`, the highest v so far divides."""
 
-    slots = ("momentum", "velocity")
+    slots: tuple[str, ...] = ("momentum", "velocity")
+    amsgrad = False
 
     def __init__(
         self,
@@ -455,14 +460,18 @@ class Adam(Optimizer):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
+        amsgrad: bool = False,
         **others: Any,
     ) -> None:
         super().__init__(learning_rate, **others)
         self.beta_1, self.beta_2 = fraction("beta_1", beta_1), fraction("beta_2", beta_2)
-        self.epsilon = float(epsilon)
+        self.epsilon, self.amsgrad = float(epsilon), amsgrad
+        if amsgrad:
+            self.slots += ("velocity_hat",)
 
     def rule(self) -> tuple[update.Rule, tuple[float, ...]]:
-        return update.adam, (self.beta_1, self.beta_2, self.epsilon)
+        rule = variants.amsgrad if self.amsgrad else update.adam
+        return rule, (self.beta_1, self.beta_2, self.epsilon)
 
     def step_size(self) -> float:
         # Both averages start at zero; this undoes their early bias towards it.
@@ -480,10 +489,11 @@ class AdamW(Adam):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
+        amsgrad: bool = False,
         **others: Any,
     ) -> None:
         others |= {"weight_decay": weight_decay}
-        super().__init__(learning_rate, beta_1, beta_2, epsilon, **others)
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, **others)
 
 
 BY_NAME: dict[str, Any] = {"sgd": SGD, "rmsprop": RMSprop, "adam": Adam, "adamw": AdamW}

@@ -1,11 +1,38 @@
 """Learning rates that depend on the number of steps taken."""
 
 import bisect
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tinynet.arguments import Configurable
+
+S = TypeVar("S")
+
+
+class Number(float):
+    """A float, which also answers as Keras's tensor does."""
+
+    def numpy(self) -> np.float32:
+        return np.float32(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *xs: Any, **named: Any) -> Any:
+        """NumPy lets only a plain float take the precision of the array beside it."""
+        plain = [float(x) if isinstance(x, Number) else x for x in xs]
+        return getattr(ufunc, method)(*plain, **named)
+
+
+def giving_number(formula: Callable[[S, int], float]) -> Callable[[S, int], float]:
+    @functools.wraps(formula)
+    def call(self: S, step: int) -> float:
+        rate = formula(self, step)
+        return Number(rate) if isinstance(rate, float | int) else rate  # or one for each of many
+
+    return call
 
 
 class LearningRateSchedule(Configurable):
@@ -35,6 +62,7 @@ class ExponentialDecay(Decay):
     staircase: bool = False
     name: str = "ExponentialDecay"
 
+    @giving_number
     def __call__(self, step: int) -> float:
         periods = step // self.decay_steps if self.staircase else step / self.decay_steps
         return self.initial_learning_rate * self.decay_rate**periods
@@ -48,6 +76,7 @@ class InverseTimeDecay(Decay):
     staircase: bool = False
     name: str = "InverseTimeDecay"
 
+    @giving_number
     def __call__(self, step: int) -> float:
         periods = step // self.decay_steps if self.staircase else step / self.decay_steps
         return self.initial_learning_rate / (1 + self.decay_rate * periods)
@@ -62,6 +91,7 @@ class CosineDecay(Decay):
     warmup_target: float | None = None
     warmup_steps: int = 0
 
+    @giving_number
     def __call__(self, step: int) -> float:
         peak = self.initial_learning_rate
         if self.warmup_target is not None:
@@ -82,6 +112,7 @@ class PolynomialDecay(Decay):
     cycle: bool = False
     name: str = "PolynomialDecay"
 
+    @giving_number
     def __call__(self, step: int) -> float:
         periods = step / self.decay_steps
         done = periods / max(math.ceil(periods), 1) if self.cycle else min(periods, 1)
@@ -104,6 +135,7 @@ class CosineDecayRestarts(LearningRateSchedule):
         if not (self.first_decay_steps > 0 and self.t_mul >= 1):
             raise ValueError("first_decay_steps must be above 0, and t_mul at least 1.")
 
+    @giving_number
     def __call__(self, step: int) -> float:
         left, length = float(step), self.first_decay_steps
         restarts, left = divmod(left, length) if self.t_mul == 1 else (0, left)
@@ -128,6 +160,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         if [*self.boundaries] != sorted(self.boundaries):
             raise ValueError(f"boundaries must be in rising order, not {self.boundaries}.")
 
+    @giving_number
     def __call__(self, step: int) -> float:
         return self.values[bisect.bisect_left(self.boundaries, step)]
 

@@ -14,7 +14,7 @@ from tinynet.layers.recurrent import Recurrent
 from tinynet.layers.variable import Variable
 from tinynet.models.model import Model
 from tinynet.models.network import Network
-from tinynet.optimizers import Adagrad, Nadam, Optimizer, RMSprop
+from tinynet.optimizers import Adagrad, Adam, Nadam, Optimizer, RMSprop
 from tinynet.origins import is_overridden
 from tinynet.saving.objects import Spec, class_name
 
@@ -86,6 +86,8 @@ def named_parts(container: object) -> Iterator[tuple[str, object]]:
 
 def slots_in_order(optimizer: Optimizer, slots: Sequence[Sequence[T]]) -> list[T]:
     """From each weight's list of slots to Keras's one list."""
+    if isinstance(optimizer, Adam) and optimizer.amsgrad:
+        return [x for part in slots for x in part[:2]] + [x for part in slots for x in part[2:]]
     return [x for part in (zip(*slots) if isinstance(optimizer, RMSprop) else slots) for x in part]
 
 
