@@ -18,6 +18,7 @@ class Trainee(Protocol):
     optimizer: Optimizer
     compiled_with: dict[str, Any] | None
     stop_training: bool
+    steps_per_execution: int
 
     @property
     def weights(self) -> list[Variable]: ...

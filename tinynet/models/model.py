@@ -32,8 +32,9 @@ FUNCTIONS = "make_train_function make_test_function", "Override train_step or te
 class Model(Steps):
     """`Model(inputs, outputs)`, or the base of a class with a `call` of its own."""
 
-    unwatched = Steps.unwatched | {"stop_evaluating", "stop_predicting"}
+    unwatched = Steps.unwatched | {"stop_evaluating", "stop_predicting", "steps_per_execution"}
     stop_evaluating = stop_predicting = False
+    steps_per_execution = 1
 
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, **named)
@@ -65,11 +66,14 @@ class Model(Steps):
         metrics: Any = None,
         weighted_metrics: Any = None,
         run_eagerly: bool = False,
+        steps_per_execution: int = 1,
         **others: Any,
     ) -> None:
         """Choose how to train. Each argument is a name, an object or a function; for a model with
-        several outputs, it may be a list of those or a dict by the outputs' names."""
+        several outputs, it may be a list of those or a dict by the outputs' names. Callbacks
+        hear of batches once in `steps_per_execution` steps."""
         refuse_unsupported("compile", **others)
+        self.steps_per_execution = positive("steps_per_execution", steps_per_execution)
         refuse_overridden(self, *FUNCTIONS)
         for each in filter(None, nests.flatten(loss)):
             losses.get(each)  # a misspelt name fails now

@@ -93,8 +93,15 @@ def predict_by_steps(
     params = {"epochs": 1, "steps": batches.count, "verbose": verbose}
     listeners = CallbackList(nests.flatten(callbacks or ()), model, params)
     step = jit(lambda size: model.predict_step(with_gaps(batches.take(size))))
-    parts = []
+    parts: list[list[np.ndarray]] = []
     vars(model).pop("stop_predicting", None)
+
+    def show(outputs: Any) -> None:
+        logs = {}
+        if progress.has_callbacks:
+            logs["outputs"] = nests.pack(map(joined, zip(*parts[-progress.untold :])), outputs)
+        progress.show(logs)
+
     listeners.send("on_predict_begin", {})
     batches.restart()
     with progress_for("predict", listeners, "Prediction", batches.count, verbose) as progress:
@@ -103,8 +110,9 @@ def predict_by_steps(
                 outputs = step(batches.next_run(1)[0])
             parts.append([as_tensor(y).numpy() for y in nests.flatten(outputs)])
             if progress.advance(1):
-                logs = {"outputs": nests.pack(parts[-1], outputs)}
-                progress.show(logs if progress.has_callbacks else {})
+                show(outputs)
+        if progress.untold:
+            show(outputs)
     batches.finish()
     listeners.send("on_predict_end", {})
     cuts.note_prediction(model.weights)

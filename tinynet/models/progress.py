@@ -17,6 +17,7 @@ STOPS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_p
 
 class Progress:
     has_callbacks = False
+    untold = 0  # the steps that are done, of which the callbacks have yet to hear
 
     def __init__(self, title: str, steps: int | None, verbose: int | str) -> None:
         if verbose not in VERBOSE:
@@ -72,25 +73,30 @@ class Progress:
 
 
 class HookedProgress(Progress):
-    """Has the steps taken one at a time, and tells the callbacks of each."""
+    """Has the steps taken `steps_per_execution` at a time, and tells the callbacks of each run."""
 
     has_callbacks = True
 
     def __init__(self, phase: str, listeners: CallbackList, *progress: Any) -> None:
         super().__init__(*progress)
         self.phase, self.listeners = phase, listeners
+        self.run_length = listeners.model.steps_per_execution
 
     def stride(self, previous: int) -> int:
+        if self.untold:
+            return self.run_length - self.untold
         if self.done and getattr(self.listeners.model, STOPS[self.phase]):
             return 0
         self.listeners.send(f"on_{self.phase}_batch_begin", self.done, {})
-        return 1
+        return self.run_length
 
     def advance(self, steps: int) -> bool:
         super().advance(steps)
-        return True
+        self.untold += steps
+        return self.untold == self.run_length
 
     def show(self, logs: Logs) -> None:
+        self.untold = 0
         super().show({} if self.phase == "predict" else logs)
         self.listeners.send(f"on_{self.phase}_batch_end", self.done - 1, logs)
 

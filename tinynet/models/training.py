@@ -114,6 +114,8 @@ class Loop:
             self.rows_done += size * times
             if progress.advance(times) or self.has_failed():
                 progress.show(self.means())
+        if progress.untold:
+            progress.show(self.means())
         self.batches.finish()
         return self.means()
 
