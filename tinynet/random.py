@@ -42,7 +42,7 @@ class SeedGenerator(seeds.KeyStream, Configurable):
         self.name = name
 
 
-Seed = int | SeedGenerator | None
+Seed = int | seeds.KeyStream | None
 Lengths = int | Sequence[int]
 
 

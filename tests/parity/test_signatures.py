@@ -17,7 +17,8 @@ losses metrics models ops optimizers optimizers.schedules preprocessing.sequence
 saving utils wrappers
 """
 # What callers pass by position alone, and Keras itself names differently from class to class
-SAME = {"sequences": "inputs", "data": "inputs", "sequences_shape": "input_shape"}
+SAME = {"sequences": "inputs", "sequence": "inputs", "data": "inputs"}
+SAME |= {"sequences_shape": "input_shape"}
 SAME |= {"var_list": "variables", "grad": "gradient", "previous_mask": "mask", "_": "inputs"}
 BASES = ("Loss", "Metric", "MeanMetricWrapper")
 Parameter = inspect.Parameter

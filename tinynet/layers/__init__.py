@@ -21,6 +21,7 @@ from tinynet.layers.averaging import (
     GlobalMaxPooling2D,
     GlobalMaxPooling3D,
 )
+from tinynet.layers.cells import RNN, GRUCell, LSTMCell, SimpleRNNCell
 from tinynet.layers.conv import Conv1D, Conv2D, Conv3D
 from tinynet.layers.conv_transpose import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from tinynet.layers.core import Activation, Dense, Dropout, Flatten

@@ -1,10 +1,11 @@
 """Dense, Activation, Dropout and Flatten."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from tinynet import activations, constraints, initializers, ops, regularizers
-from tinynet.arguments import positive, refuse_unsupported
+from tinynet import activations, constraints, initializers, ops, random, regularizers
+from tinynet.arguments import positive
 from tinynet.autodiff import Tensor
 from tinynet.layers.layer import Layer
 from tinynet.layers.symbolic import overseer
@@ -124,19 +125,26 @@ def drop_rate(name: str, rate: float) -> float:
 
 
 class Dropout(Layer):
-    """While training, zeroes a share `rate` of its inputs and divides the rest by 1 - rate."""
+    """While training, zeroes a share `rate` of its inputs and divides the rest by 1 - rate.
+    Along an axis where `noise_shape` has 1, all share one choice."""
 
     casts_integers = supports_masking = True
 
     def __init__(
-        self, rate: float, noise_shape: None = None, seed: int | None = None, **others: Any
+        self,
+        rate: float,
+        noise_shape: Sequence[int | None] | None = None,
+        seed: int | None = None,
+        **others: Any,
     ) -> None:
         super().__init__(**others)
-        refuse_unsupported("Dropout", noise_shape=noise_shape)
-        self.rate, self.noise_shape, self.seed = drop_rate("Dropout's rate", rate), None, seed
+        self.rate, self.seed = drop_rate("Dropout's rate", rate), seed
+        self.noise_shape = None if noise_shape is None else tuple(noise_shape)
         self.keys = KeyStream(seed)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        if training and self.rate and self.noise_shape is not None:
+            return random.dropout(inputs, self.rate, self.noise_shape, self.keys)
         return ops.dropout(inputs, self.rate, self.keys()) if training and self.rate else inputs
 
 

@@ -132,6 +132,12 @@ def check_sequences(shape: Any) -> None:
         )
 
 
+def begin_by_remembering(bias: Tensor, units: int) -> None:
+    values = bias.numpy().copy()
+    values[units : 2 * units] = 1
+    bias.assign(values)
+
+
 class SimpleRNN(Recurrent):
     """At each step of (batch, time, features): h = activation(x @ kernel + h @ recurrent_kernel +
     bias)"""
@@ -168,10 +174,8 @@ class LSTM(Recurrent):
 
     def add_bias(self, *shape: int) -> None:
         super().add_bias(*shape)
-        if self.bias is not None and self.unit_forget_bias:  # begin by remembering
-            values = self.bias.numpy().copy()
-            values[self.units : 2 * self.units] = 1
-            self.bias.assign(values)
+        if self.bias is not None and self.unit_forget_bias:
+            begin_by_remembering(self.bias, self.units)
 
 
 class GRU(Recurrent):

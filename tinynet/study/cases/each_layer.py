@@ -27,6 +27,8 @@ def case(
     `options` for its call takes its inputs one by one, and not in a list."""
 
     def arguments(given: tuple[Any, ...]) -> tuple[Any, ...]:
+        if kind.endswith("Cell"):
+            return given[0], list(given[1:])
         return (list(given),) if len(given) > 1 and options is None else given
 
     @functools.cache
@@ -121,6 +123,10 @@ add("Masking", [ROWS])
 add("RepeatVector", [(3, 4)], 2)
 add("Lambda", [ROWS], lambda x: x * x)
 add("TimeDistributed", [ROWS], layers.Dense(3, "tanh", name="each_step"))
+add("SimpleRNNCell", [(2, 4), (2, 3)], 3)
+add("LSTMCell", [(2, 4), (2, 3), (2, 3)], 3)
+add("GRUCell", [(2, 4), (2, 3)], 3)
+add("RNN", [(2, 3, 2)], layers.LSTMCell(2, name="cell"), return_sequences=True, return_state=True)
 add("Bidirectional", [ROWS], layers.LSTM(3, return_sequences=True, name="each_way"))
 for kind, activation in (("LSTM", "tanh"), ("GRU", "tanh"), ("SimpleRNN", "softplus")):
     real_steps = {"mask": np.array([[0, 1, 0, 1, 1], [1, 1, 1, 0, 0]], bool)}
