@@ -180,7 +180,7 @@ def tensorboardx() -> Any:
     try:
         import tensorboardX
     except ImportError:
-        raise ImportError("The TensorBoard callback needs `pip install tensorboardX`.") from None
+        raise ImportError("Writing for TensorBoard needs `pip install tensorboardX`.") from None
     return tensorboardX
 
 

@@ -12,7 +12,7 @@ from tinynet import absent, initializers, losses, metrics, optimizers
 from tinynet.autodiff import Tensor
 from tinynet.ops import cond, is_tensor, meshgrid, roll
 from tinynet.tape import GradientTape
-from tinynet.tensorflow import config, data, image, linalg, math, nn, random, train
+from tinynet.tensorflow import config, data, image, linalg, math, nn, random, summary, train
 from tinynet.tensorflow.arrays import (
     argsort,
     boolean_mask,
@@ -51,6 +51,7 @@ from tinynet.tensorflow.arrays import (
 )
 from tinynet.tensorflow.config import device
 from tinynet.tensorflow.functions import TensorSpec, function, map_fn, print
+from tinynet.tensorflow.gradients import custom_gradient
 from tinynet.tensorflow.linalg import einsum, matmul, norm, tensordot
 from tinynet.tensorflow.math import (
     abs,

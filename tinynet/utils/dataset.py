@@ -28,7 +28,9 @@ INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 def arrays_of(nest: Nest) -> Nest:
     """Copies on the host. As in TensorFlow a list is one array, of float32 or int32."""
 
-    def convert(x: Any) -> np.ndarray:
+    def convert(x: Any) -> np.ndarray | Dataset:
+        if isinstance(x, Dataset):  # a window
+            return x
         array = convert_to_numpy(x) if isinstance(x, Tensor) else np.array(x)
         if array.dtype.kind not in "biuf":
             raise TypeError(f"A Dataset holds numbers, not values of type {array.dtype}.")
@@ -45,7 +47,27 @@ def arrays_of(nest: Nest) -> Nest:
 
 
 def tensors_of(arrays: Nest) -> Nest:
-    return nests.apply(lambda x: wrap(backend.to_backend(np.array(x))), arrays)
+    return nests.apply(
+        lambda x: x if isinstance(x, Dataset) else wrap(backend.to_backend(np.array(x))), arrays
+    )
+
+
+def as_declared(value: Any, dtype: Any, shape: Any) -> Nest:
+    """What a generator gave, in a nest of types. A shape, or a length in it, may be None."""
+    if isinstance(dtype, dict):
+        if not isinstance(value, dict) or value.keys() != dtype.keys():
+            raise TypeError(f"The generator must give dicts with the keys {[*dtype]}.")
+        return {key: as_declared(value[key], dtype[key], shape and shape[key]) for key in dtype}
+    if isinstance(dtype, tuple):
+        if not isinstance(value, tuple | list) or len(value) != len(dtype):
+            raise TypeError(f"The generator must give tuples of {len(dtype)}.")
+        shapes = shape or [None] * len(dtype)
+        return nests.same_kind(dtype, [*map(as_declared, value, dtype, shapes)])
+    array = np.array(convert_to_numpy(value) if isinstance(value, Tensor) else value, dtype)
+    shape = array.shape if shape is None else tuple(shape)
+    if len(shape) != array.ndim or any(n not in (None, m) for n, m in zip(shape, array.shape)):
+        raise TypeError(f"The generator gave the shape {array.shape} in place of {shape}.")
+    return array
 
 
 def called(function: Callable[..., Nest], element: Nest) -> Nest:
@@ -139,6 +161,32 @@ class Dataset(metaclass=Explaining):
         return Dataset._of(lambda: [arrays], 1)
 
     @staticmethod
+    def from_generator(
+        generator: Callable[..., Iterable[Any]],
+        output_types: Nest = None,
+        output_shapes: Nest = None,
+        args: Iterable[Any] | None = None,
+        output_signature: Nest = None,
+    ) -> Dataset:
+        """What `generator(*args)` gives at each pass, in the types and shapes that are declared."""
+        if not callable(generator):
+            raise TypeError("from_generator takes a function that starts the generator anew.")
+        if (output_signature is None) == (output_types is None and output_shapes is None):
+            raise TypeError("Give either output_signature, or output_types and any output_shapes.")
+        if output_signature is not None:
+            output_types, output_shapes = (
+                nests.apply(get, output_signature, lambda spec: hasattr(spec, "dtype"))
+                for get in map(operator.attrgetter, ("dtype", "shape"))
+            )
+        if any(x is None for x in nests.flatten(output_types)):
+            raise TypeError("Each of the generator's outputs needs a type.")
+        given = () if args is None else tuple(args)
+        given = nests.apply(lambda x: convert_to_numpy(x) if isinstance(x, Tensor) else x, given)
+        return Dataset(
+            lambda: (as_declared(x, output_types, output_shapes) for x in generator(*given))
+        )
+
+    @staticmethod
     def range(*bounds: int) -> Dataset:
         """The numbers of Python's `range`, as int64."""
         numbers = builtins.range(*bounds)
@@ -216,6 +264,44 @@ class Dataset(metaclass=Explaining):
             return tuple(result) if isinstance(result, list) else result
 
         return Dataset(lambda: map(mapped, self._elements()), self._length)
+
+    def flat_map(self, map_func: Callable[..., Dataset]) -> Dataset:
+        """The elements of the data set that the function gives for each element, in turn."""
+
+        def flattened() -> Iterator[Nest]:
+            for element in self._elements():
+                if not isinstance(part := called(map_func, element), Dataset):
+                    raise TypeError(f"flat_map needs a Dataset, not a {type(part).__name__}.")
+                yield from part._elements()
+
+        return self._of(flattened, None)
+
+    def window(
+        self, size: int, shift: int | None = None, stride: int = 1, drop_remainder: bool = False
+    ) -> Dataset:
+        """Data sets of `size` elements that are `stride` apart. One begins every `shift` elements,
+        or else every `size`. Tuples and dicts give tuples and dicts of data sets."""
+        span = (positive("size", size) - 1) * positive("stride", stride) + 1
+        hop, least = (
+            positive("shift", size if shift is None else shift),
+            span if drop_remainder else 1,
+        )
+
+        def parts(group: list[Any]) -> Nest:
+            if self._arrays is not None:
+                return nests.apply(lambda x: self._of(group.__iter__, len(group), x), self._arrays)
+            columns = zip(*map(nests.flatten, group))
+            return nests.pack((self._of(x.__iter__, len(x)) for x in columns), group[0])
+
+        def windows() -> Iterator[Nest]:
+            items, kept = iter(self._items()), list[Any]()
+            while len(kept := [*kept, *itertools.islice(items, span - len(kept))]) >= least:
+                yield parts(kept[::stride])
+                kept = [*kept, *itertools.islice(items, max(hop - span, 0))][hop:]
+
+        if (length := self._length) and length != math.inf:
+            length = max((length - least) // hop + 1, 0)
+        return self._of(windows, length)
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
         """The elements for which the function is true."""
