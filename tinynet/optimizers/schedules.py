@@ -26,7 +26,7 @@ class Number(float):
         return getattr(ufunc, method)(*plain, **named)
 
 
-def giving_number(formula: Callable[[S, int], float]) -> Callable[[S, int], float]:
+def _giving_number(formula: Callable[[S, int], float]) -> Callable[[S, int], float]:
     @functools.wraps(formula)
     def call(self: S, step: int) -> float:
         rate = formula(self, step)
@@ -62,7 +62,7 @@ class ExponentialDecay(Decay):
     staircase: bool = False
     name: str = "ExponentialDecay"
 
-    @giving_number
+    @_giving_number
     def __call__(self, step: int) -> float:
         periods = step // self.decay_steps if self.staircase else step / self.decay_steps
         return self.initial_learning_rate * self.decay_rate**periods
@@ -76,7 +76,7 @@ class InverseTimeDecay(Decay):
     staircase: bool = False
     name: str = "InverseTimeDecay"
 
-    @giving_number
+    @_giving_number
     def __call__(self, step: int) -> float:
         periods = step // self.decay_steps if self.staircase else step / self.decay_steps
         return self.initial_learning_rate / (1 + self.decay_rate * periods)
@@ -91,7 +91,7 @@ class CosineDecay(Decay):
     warmup_target: float | None = None
     warmup_steps: int = 0
 
-    @giving_number
+    @_giving_number
     def __call__(self, step: int) -> float:
         peak = self.initial_learning_rate
         if self.warmup_target is not None:
@@ -112,7 +112,7 @@ class PolynomialDecay(Decay):
     cycle: bool = False
     name: str = "PolynomialDecay"
 
-    @giving_number
+    @_giving_number
     def __call__(self, step: int) -> float:
         periods = step / self.decay_steps
         done = periods / max(math.ceil(periods), 1) if self.cycle else min(periods, 1)
@@ -135,7 +135,7 @@ class CosineDecayRestarts(LearningRateSchedule):
         if not (self.first_decay_steps > 0 and self.t_mul >= 1):
             raise ValueError("first_decay_steps must be above 0, and t_mul at least 1.")
 
-    @giving_number
+    @_giving_number
     def __call__(self, step: int) -> float:
         left, length = float(step), self.first_decay_steps
         restarts, left = divmod(left, length) if self.t_mul == 1 else (0, left)
@@ -160,7 +160,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         if [*self.boundaries] != sorted(self.boundaries):
             raise ValueError(f"boundaries must be in rising order, not {self.boundaries}.")
 
-    @giving_number
+    @_giving_number
     def __call__(self, step: int) -> float:
         return self.values[bisect.bisect_left(self.boundaries, step)]
 
