@@ -10,6 +10,13 @@ from tinynet.backend import BackendError
 tn.backend.KERNEL_PACKAGES["double"] = "cupy_double"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("in_ci"):
+            item.add_marker("slow")
+
+
 @functools.cache
 def why_no_gpu():
     try:

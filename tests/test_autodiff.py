@@ -37,6 +37,7 @@ def test_an_index_out_of_range_is_refused(index):
         tracked([1, 2, 3])[index]
 
 
+@pytest.mark.in_ci
 def test_a_long_chain_works_and_is_freed():
     y = x = tracked(1)
     for _ in range(100_000):

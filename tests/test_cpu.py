@@ -18,7 +18,9 @@ from tinynet.recipes import RECIPES
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lanes", ["16", "8", "4"], ids=["avx512", "avx2", "neon"])
+@pytest.mark.parametrize(
+    "lanes", ["16", pytest.param("8", marks=pytest.mark.in_ci), "4"], ids=["avx512", "avx2", "neon"]
+)
 def test_kernels_agree_and_stay_in_bounds(lanes):
     done = python(
         *("-m", "pytest", "-q", "-x", "-s", "tests/test_kernels.py", "-k", "numba"),
@@ -42,6 +44,7 @@ def test_the_bounds_check_can_fail():
     assert done.stdout == "within\ntinynet: a kernel went out of bounds\n"
 
 
+@pytest.mark.in_ci
 def test_kernels_cached_by_different_programs_stay_apart(tmp_path):
     code = """
 import sys, numpy as np, tinynet as tn
@@ -68,6 +71,7 @@ def flipped(content):
     return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
 
 
+@pytest.mark.in_ci
 def test_a_damaged_or_unwritable_cache_costs_only_a_compilation(tmp_path):
     def compiles(prelude=""):
         done = python(

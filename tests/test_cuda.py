@@ -124,6 +124,7 @@ def test_the_check_of_the_gradients_gives_the_right_answer_on_the_host(launches,
             g[at] = 1
 
 
+@pytest.mark.in_ci
 def test_every_kernel_compiles(launches, rng):
     with setting(watcher=(spy := Spy())):
         for name, cases in collect("KERNEL_CASES").items():

@@ -97,6 +97,7 @@ def launch(names, tmp_path_factory):
     return built(source_of(names), tmp_path_factory.mktemp("loops"))
 
 
+@pytest.mark.in_ci
 def test_every_loop_compiles(names):
     stores = {(Code(loop).lanes, store.how) for loop in names for store in loop.stores}
     assert stores >= {(1, "set"), (1, "scatter"), (1, "add"), (32, "add"), (32, "maximum")}

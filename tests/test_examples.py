@@ -74,6 +74,7 @@ def test_every_example_is_tested_and_listed():
 
 
 @pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.in_ci
 def test_example(name, short_form, capsys):
     if name == "text_classifier" and not FORTUNES.exists():
         pytest.skip("needs Debian's quotations: apt install fortunes")
@@ -126,6 +127,7 @@ def test_the_gpts_download_is_checked(example, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "steps"), [("vae", 80), ("gan", 400), ("diffusion", 60)])
+@pytest.mark.in_ci
 def test_a_generator_soon_beats_chance(name, steps, example, short_form):
     recognised, _ = example(name).main(steps)
     assert recognised > 0.3

@@ -178,6 +178,7 @@ SHARES = {expressions: 200, stacks: 250, skipped_steps: 50}  # of 500 cases
 
 
 @pytest.mark.parametrize("check", SHARES)
+@pytest.mark.in_ci
 def test_random(check):
     search(check, SHARES[check], 0)
 
@@ -204,6 +205,7 @@ def test_the_allowances_hide_no_fault(monkeypatch):
         check_finite_differences(case)
 
 
+@pytest.mark.in_ci
 def test_the_stacks_reach_each_path(monkeypatch):
     from tinynet.kernels.cpu import conv_backward, conv_forward, dense
 

@@ -17,6 +17,7 @@ def check(seed):
 @pytest.mark.parametrize(
     "seed", [*range(60), 529, 596, 1008, 1449, 1743, 2763, 3920, 4354]
 )  # the last found faults
+@pytest.mark.in_ci
 def test_random(seed, kernel_backend):
     check(seed)
 
@@ -33,6 +34,7 @@ def test_six_thousand(first, kernel_backend):
         check(seed)
 
 
+@pytest.mark.in_ci
 def test_a_jit_that_freezes_numbers_is_caught_and_the_program_shrunk(monkeypatch):
     def jit(f):
         def frozen(*args, **named):

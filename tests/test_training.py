@@ -251,6 +251,7 @@ def memory_map(x, folder):
         memory_map,
     ],
 )
+@pytest.mark.in_ci
 def test_any_kind_of_array_gives_the_same_result(convert, backend, rows, tmp_path_factory):
     x, y = np.uint8(rows[0][:100] * 3), rows[1][:100]
     clean, other = classifier(), classifier()

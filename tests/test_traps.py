@@ -46,6 +46,7 @@ def test_a_second_backward_pass_gives_the_same_gradients(case, rng):
 
 
 @each_kernel
+@pytest.mark.in_ci
 def test_no_graph_needs_the_collector(case, rng):
     gc.disable()
     try:

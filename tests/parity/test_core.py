@@ -60,6 +60,7 @@ def test_optimizers_on_identical_gradients(make, keras, backend, rng):
 
 @pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.in_ci
 def test_training_gives_the_same_weights(make, sparse, keras, backend, digits):
     x, y = digits[0][:100], digits[1][:100] if sparse else tn.utils.to_categorical(digits[1][:100])
     outcomes = []
