@@ -61,6 +61,10 @@ def score(v):
     return (v * shares.astype(FLOAT)).sum()
 
 
+def sides(v):  # a long vector's square would not fit in memory
+    return ((1,) * (v.size > 4000) + v.shape)[-2:]
+
+
 def trained():
     return [w for w in weights + [w for b in built for w in b.weights] if w.requires_grad]
 
@@ -136,7 +140,7 @@ ELEMENTWISE = """
 {v} = {a} * np.random.normal(size={a}.shape).astype(FLOAT)
 {v} = ops.cast(ops.cast({a}, "float64") * {number}, FLOAT)
 {v} = {a} + ops.`zeros_like|ones_like`({b}) * ops.full((), {number}, FLOAT)
-{v} = {a} + ops.`arange({a}.shape[-1], dtype=FLOAT) / 9|eye(*{a}.shape[-2:], dtype=FLOAT)`
+{v} = {a} + ops.`arange({a}.shape[-1], dtype=FLOAT) / 9|eye(*sides({a}), dtype=FLOAT)`
 {v} = `{a}.detach()|ops.stop_gradient({a})` * {b}
 """
 INTEGERS = """
