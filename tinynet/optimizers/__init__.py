@@ -2,4 +2,5 @@
 
 from tinynet.optimizers import schedules
 from tinynet.optimizers.further import Adadelta, Adagrad, Adamax, Lion, Nadam
-from tinynet.optimizers.optimizer import BY_NAME, SGD, Adam, AdamW, Optimizer, RMSprop, get
+from tinynet.optimizers.optimizer import Optimizer
+from tinynet.optimizers.usual import BY_NAME, SGD, Adam, AdamW, RMSprop, get

@@ -11,7 +11,8 @@ from tinynet import backend
 from tinynet.autodiff import Tensor
 from tinynet.backend import Array
 from tinynet.ops.update import Arrays, Rule
-from tinynet.optimizers.optimizer import BY_NAME, Optimizer, fraction, size
+from tinynet.optimizers.optimizer import Optimizer, fraction, size
+from tinynet.optimizers.usual import BY_NAME
 
 # The product of 1 - 0.96**k / 2 over k from 1 to the index. Later factors round to 1.
 WARM_UP = np.cumprod([1, *(1 - 0.96 ** np.arange(1, 1000) / 2)]).tolist()
