@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pooch
 
 import tinynet as tn
 from tinynet import Tensor, ops
@@ -133,7 +132,9 @@ def sample(model: GPT, tokens: list[int], length: int, temperature: float = 0.7)
 
 def read(path: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The alphabet; and the first nine tenths and the last tenth, as indices into it."""
-    path = path or pooch.retrieve(URL, SHA256, "shakespeare.txt", CACHE)
+    path = path or tn.utils.get_file(
+        "shakespeare.txt", URL, file_hash=SHA256, cache_dir=CACHE, cache_subdir=""
+    )
     text = Path(path).read_text("utf-8-sig")
     if len(text) <= 10 * CONTEXT:
         sys.exit(f"{path} is too short: it needs more than {10 * CONTEXT} characters.")

@@ -7,7 +7,6 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import pooch
 import pytest
 from helpers import ROOT
 from sklearn.linear_model import LogisticRegression
@@ -113,14 +112,10 @@ def test_the_gpt_is_scored_once_on_each_character(example):
 
 def test_the_gpts_download_is_checked(example, monkeypatch, tmp_path):
     gpt, text = example("gpt"), 500 * b"ab"
+    (tmp_path / "text").write_bytes(text)
     monkeypatch.setattr(gpt, "CACHE", tmp_path)
-    monkeypatch.setattr(gpt, "URL", "mock://text")
-    monkeypatch.setattr(
-        pooch.core,
-        "choose_downloader",
-        lambda *_, **__: lambda _, to, __: Path(to).write_bytes(text),
-    )
-    with pytest.raises(ValueError, match="SHA256"):
+    monkeypatch.setattr(gpt, "URL", (tmp_path / "text").as_uri())
+    with pytest.raises(OSError, match="its hash differs"):
         gpt.read(None)
     monkeypatch.setattr(gpt, "SHA256", hashlib.sha256(text).hexdigest())
     assert [len(part) for part in gpt.read(None)] == [2, 900, 100]

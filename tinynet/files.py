@@ -3,35 +3,71 @@
 import os
 import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 Where = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 SUFFIXES = {False: (".keras", ".h5", ".hdf5"), True: (".weights.h5",)}  # by "weights only"
 DRAFTS = ".unfinished-" + "[0-9a-f]" * 12 + "*"  # what a write that was killed leaves
+PAUSES = [0.01] * 10 + [0.1] * 100  # seconds
+
+
+def patiently(action: Callable[[], Result]) -> Result:
+    """Windows refuses to write, rename or delete a file that another program has open, as an
+    indexer or a virus scanner has for a moment after each change. So try for ten seconds."""
+    for pause in PAUSES:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(pause)
+    try:
+        return action()
+    except PermissionError as error:
+        error.strerror = f"{error.strerror} (another program may have it open)"
+        raise
+
+
+def replace(source: Where, target: Where) -> None:
+    patiently(lambda: os.replace(source, target))
+
+
+def delete(path: Path) -> None:
+    """A file, if it is there."""
+    patiently(lambda: path.unlink(missing_ok=True))
+
+
+@contextmanager
+def draft_of(target: Path) -> Iterator[Path]:
+    """A free name beside `target`, for a file or a folder that lasts as long as the block.
+    On Windows, `tempfile` would try two billion names in a folder that cannot be written to."""
+    draft = target.with_name(f".unfinished-{secrets.token_hex(6)}{target.suffix}")
+    try:
+        yield draft
+    finally:
+        if os.path.lexists(draft):
+            with suppress(OSError):  # a leftover does no harm, and must not hide the block's error
+                patiently(lambda: shutil.rmtree(draft) if draft.is_dir() else draft.unlink())
 
 
 @contextmanager
 def atomic(path: Where) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` if the block succeeds."""
     target = Path(path).resolve()  # through a link, as a plain write would go
-    draft = target.with_name(f".unfinished-{secrets.token_hex(6)}{target.suffix}")
     try:
         refuse_unwritable(target)
-        yield draft
-        with open(draft, "r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with draft_of(target) as draft:
+            yield draft
+            with patiently(lambda: open(draft, "r+b")) as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            replace(draft, target)
     except OSError as error:
         raise cannot_write(path, error) from error
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
 
 
 def prepare(path: Where) -> None:
@@ -40,7 +76,8 @@ def prepare(path: Where) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         refuse_unwritable(target)
-        tempfile.TemporaryFile(dir=target.parent).close()
+        with draft_of(target) as draft:
+            draft.touch()
     except OSError as error:
         raise cannot_write(path, error) from error
 

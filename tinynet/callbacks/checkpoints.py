@@ -103,4 +103,4 @@ class BackupAndRestore(Resumer):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self.delete_checkpoint:
-            self.path.unlink(missing_ok=True)
+            files.delete(self.path)

@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class CSVLogger(Callback):
         values = {name: np.asarray(x).tolist() for name, x in sorted((logs or {}).items())}
         row = {"epoch": epoch, **values}
         if row.keys() <= {*self._columns}:
-            with open(self.filename, "a", encoding="utf-8", newline="") as file:
+            with self.opened("a", "utf-8") as file:
                 self.table(file).writerow(row)
             return
         # In the first epoch, or when a new value is logged, the earlier rows need its column too.
@@ -48,6 +48,9 @@ class CSVLogger(Callback):
             self.table(file).writerows([*rows, row])
         self._has_begun = True
 
+    def opened(self, mode: Literal["r", "a"], encoding: str) -> TextIO:
+        return files.patiently(lambda: open(self.filename, mode, encoding=encoding, newline=""))
+
     def table(self, file: TextIO) -> csv.DictWriter:
         return csv.DictWriter(file, self._columns, "NA", delimiter=self.sep)
 
@@ -55,7 +58,7 @@ class CSVLogger(Callback):
         """The columns and rows that are to be kept."""
         if not (self._has_begun and os.path.exists(self.filename)):
             return [], []
-        with open(self.filename, encoding="utf-8-sig", newline="") as file:
+        with self.opened("r", "utf-8-sig") as file:
             table = csv.DictReader(file, delimiter=self.sep)
             columns, rows = [*(table.fieldnames or ())], [*table]
         if columns and ("epoch" not in columns or any(None in row for row in rows)):

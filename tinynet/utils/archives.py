@@ -4,7 +4,6 @@ import lzma
 import os
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
 from tinynet.arguments import look_up
+from tinynet.files import draft_of, replace
 
 Member = tuple[str, int, Callable[[], IO[bytes]] | None]  # name, size, and how to open a file
 DAMAGE = (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError)
@@ -23,8 +23,8 @@ def unpack(path: Path, folder: Path, archive_format: str | list[str] | None) -> 
     known = {"auto": {"tar", "zip"}, "tar": {"tar"}, "zip": {"zip"}}
     asked = archive_format if isinstance(archive_format, list) else [archive_format]
     kinds = {kind for each in asked for kind in look_up("archive_format", each, known)}
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as scratch:
-        (draft := Path(scratch, "draft")).mkdir()
+    with draft_of(folder) as draft:
+        draft.mkdir()
         try:
             if "tar" in kinds and tarfile.is_tarfile(path):
                 with tarfile.open(path) as tar:
@@ -38,9 +38,9 @@ def unpack(path: Path, folder: Path, archive_format: str | list[str] | None) -> 
             advice = "If it is damaged, force_download=True fetches it again."
             raise ValueError(f"Cannot unpack {path}: {error}. {advice}") from None
         if folder.exists():
-            shutil.copytree(draft, folder, copy_function=os.replace, dirs_exist_ok=True)
+            shutil.copytree(draft, folder, copy_function=replace, dirs_exist_ok=True)
         else:
-            draft.replace(folder)
+            replace(draft, folder)
 
 
 def tar_member(tar: tarfile.TarFile, member: tarfile.TarInfo) -> Member:

@@ -3,13 +3,12 @@
 import hashlib
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from tinynet.arguments import look_up
-from tinynet.files import Where
+from tinynet.files import Where, draft_of, replace
 
 HASH_LENGTHS = {"sha256": 64, "md5": 32}
 
@@ -78,8 +77,7 @@ def download(url: str, path: Path, is_sound: Callable[[Path], bool]) -> None:
     import pooch
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as scratch:
-        arriving = Path(scratch, path.name)
+    with draft_of(path) as arriving:
         if urlsplit(url).scheme == "file":
             urllib.request.urlretrieve(url, arriving)
         else:
@@ -87,4 +85,4 @@ def download(url: str, path: Path, is_sound: Callable[[Path], bool]) -> None:
             pooch.HTTPDownloader(progressbar=True, headers=as_stored)(url, str(arriving), None)
         if not is_sound(arriving):
             raise OSError("what arrived is not the expected file: its hash differs")
-        arriving.replace(path)
+        replace(arriving, path)
