@@ -75,8 +75,32 @@ def odd_channels(library: Any) -> Any:
     )
 
 
-def mlp(library: Any, inputs: int, *widths: int) -> Any:
-    return stack(library, (inputs,), *(library.layers.Dense(width, "relu") for width in widths))
+def pooled(library: Any) -> Any:
+    layers, parts = library.layers, []
+    for filters in (32, 64, 64):
+        parts += [layers.Conv2D(filters, 3, activation="relu"), layers.MaxPooling2D(2)]
+    return stack(library, (32, 32, 3), *parts, layers.Flatten(), layers.Dense(64, "relu"))
+
+
+def five_by_five(library: Any) -> Any:
+    layers = library.layers
+    first, second, third = (
+        layers.Conv2D(filters, 5, padding="same", activation="relu") for filters in (32, 32, 64)
+    )
+    pooling = [layers.MaxPooling2D(2), third, layers.MaxPooling2D(2)]
+    return stack(library, (32, 32, 3), first, second, *pooling, layers.Flatten())
+
+
+def strided_norm(library: Any) -> Any:
+    layers, parts = library.layers, []
+    for filters in (32, 64, 128):
+        parts.append(layers.Conv2D(filters, 3, 2, "same", use_bias=False))
+        parts += [layers.BatchNormalization(), layers.Activation("relu")]
+    return stack(library, (32, 32, 3), *parts, layers.GlobalAveragePooling2D())
+
+
+def mlp(library: Any, inputs: int, *widths: int, activation: str = "relu") -> Any:
+    return stack(library, (inputs,), *(library.layers.Dense(n, activation) for n in widths))
 
 
 def autoencoder(library: Any) -> Any:

@@ -14,8 +14,9 @@ from workloads import WORKLOADS
 import tinynet as tn
 from tinynet.compiler.cpu import Code
 from tinynet.compiler.lowering import KernelCall
-from tinynet.kernels.cpu.tape import Tape
-from tinynet.kernels.cpu.team import team
+from tinynet.kernels.cpu.machine.tape import Launch, Tape, written
+from tinynet.kernels.cpu.machine.team import team
+from tinynet.kernels.cpu.machine.units import Unit
 
 
 def train(name: str) -> None:
@@ -30,7 +31,7 @@ def train(name: str) -> None:
 
 
 def main(name: str) -> None:
-    launches: dict[Tape, list[tuple[str, np.ndarray]]] = {}
+    launches: dict[Tape, list[tuple[str, Launch]]] = {}
     add = Tape.add
 
     def add_and_name(tape, code, arguments, arrays):
@@ -42,8 +43,9 @@ def main(name: str) -> None:
         label = (
             f"loop over {frame.f_back.f_locals['loop'].shape}" if type(caller) is Code else label
         )
-        words = np.array([code, len(arguments), *arguments], np.int64)
-        launches.setdefault(tape, []).append((f"{label} ({arguments[0]} tasks)", words))
+        part = f": {code.function.__name__}" if isinstance(code, Unit) else ""
+        entry = f"{label}{part} ({arguments[0]} tasks)", (code, arguments)
+        launches.setdefault(tape, []).append(entry)
         add(tape, code, arguments, arrays)
 
     Tape.add = add_and_name
@@ -51,9 +53,10 @@ def main(name: str) -> None:
     tape = max(launches, key=lambda tape: (len(launches[tape]), tape.size))
     numbers, seconds = tape.slots.tobytes(), np.zeros((50, len(launches[tape])))
     for row in seconds:
-        for i, (_, words) in enumerate(launches[tape]):
+        for i, (_, launch) in enumerate(launches[tape]):
+            words = written([launch])
             began = time.perf_counter()
-            team.run(tape.most_tasks, words, tape.slots, numbers, 1)
+            team.run(tape.most_tasks, words, tape.place, numbers, 1)
             row[i] = time.perf_counter() - began
     usual = 1e6 * np.median(seconds, 0)
     for (label, _), microseconds in zip(launches[tape], usual - usual.min()):

@@ -90,6 +90,12 @@ WIDE_WORKLOADS = {
     "residual": on_noise(networks.residual, (32, 32, 3), 2560, 64, "sgd"),
     "strided": on_digits(networks.strided, (28, 28, 1), 15_360, 256, "adam"),
     "odd-channels": on_digits(networks.odd_channels, (28, 28, 1), 12_000, 100, "rmsprop"),
+    "pooled": on_noise(networks.pooled, (32, 32, 3), 5120, 64, "adam"),
+    "five-by-five": on_noise(networks.five_by_five, (32, 32, 3), 1280, 64, "adam"),
+    "strided-norm": on_noise(networks.strided_norm, (32, 32, 3), 10_240, 128, "adam"),
+    "tanh-mlp": on_noise(
+        lambda k: networks.mlp(k, 256, 512, 256, activation="tanh"), (256,), 102_400, 128, "adam"
+    ),
     "wide-mlp": on_noise(lambda k: networks.mlp(k, 512, 1024, 1024), (512,), 40_960, 1024, "adam"),
     "tiny-mlp": on_noise(lambda k: networks.mlp(k, 20, 32, 32), (20,), 320_000, 32, "adam"),
     "online-mlp": on_digits(lambda k: networks.mlp(k, 784, 100), (784,), 10_000, 1, "sgd"),

@@ -40,6 +40,7 @@ def test_train_writes_its_results(data, capsys, backend):
     assert results["test_accuracy"] > 0.75
     assert 0 < results["test_loss"] < 1
     assert results["fit_seconds"] > 0
+    assert (results["compile_seconds"] > 0) == (backend != "numpy")
     assert len(results["history"]["val_accuracy"]) == 3
     assert Image.open(out / "history.png").format == "PNG"
     assert "242,762" in capsys.readouterr().out

@@ -71,7 +71,7 @@ def test_it_keeps_to_the_cpus_that_it_is_given(count, monkeypatch):
 import os
 os.sched_setaffinity(0, {cpus})
 {TRAIN}
-from tinynet.kernels.cpu.team import team
+from tinynet.kernels.cpu.machine.team import team
 assert len(team.helpers) == {len(cpus) - 1}
 assert all(os.sched_getaffinity(int(thread)) == {cpus} for thread in os.listdir("/proc/self/task"))
 """

@@ -221,8 +221,8 @@ def test_the_stacks_reach_each_path(monkeypatch):
         fast_outcomes(case := Stack(r), case.arrays)
 
     reached = set()
-    spy_on(conv_forward, "plan_tiling", lambda plan: plan.tiles and "Winograd")
-    spy_on(conv_forward, "plan_planes", lambda plan: plan.pixels and "planes")
+    spy_on(conv_forward, "plan_tiling", lambda plan: plan and "Winograd")
+    spy_on(conv_forward, "plan_planes", lambda plan: plan and "planes")
     spy_on(conv_backward, "plan_bands", lambda plan: plan and "bands")
     spy_on(dense, "plan", lambda plan: ("split", plan[1].split))
     search(run, SHARES[stacks], 0)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tinynet.callbacks.checkpoints import BACKUP
-from tinynet.files import DRAFTS, atomic
+from tinynet.files import DRAFTS, atomic, delete
 
 SETTINGS, CHECKPOINT = "run.json", "checkpoint"
 CHECKPOINT_FILE = f"{CHECKPOINT}/{BACKUP}"
@@ -81,7 +81,7 @@ def start(out: Path | None, settings: Settings, overwrite: bool) -> Path:
                 + "--overwrite to replace it."
             )
         # The earlier model stays until the new one replaces it.
-        (out / METRICS).unlink(missing_ok=True)
+        delete(out / METRICS)
         drop_checkpoint(out)
     write(out / SETTINGS, settings)
     return out
@@ -90,9 +90,9 @@ def start(out: Path | None, settings: Settings, overwrite: bool) -> Path:
 def drop_checkpoint(folder: Path) -> None:
     """Only what tinynet wrote goes, and the checkpoint's folder only if that leaves it empty."""
     for draft in (*folder.glob(DRAFTS), *folder.glob(f"{CHECKPOINT}/{DRAFTS}")):
-        draft.unlink()
+        delete(draft)
     with suppress(OSError):
-        (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+        delete(folder / CHECKPOINT_FILE)
         (folder / CHECKPOINT).rmdir()
 
 
@@ -104,5 +104,5 @@ def released_if_empty(folder: Path) -> Iterator[None]:
     except Exception:
         if not any((folder / name).exists() for name in (CHECKPOINT_FILE, *RESULTS)):
             drop_checkpoint(folder)
-            (folder / SETTINGS).unlink(missing_ok=True)
+            delete(folder / SETTINGS)
         raise

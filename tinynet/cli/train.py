@@ -1,11 +1,10 @@
 """`tinynet train`."""
 
 import json
-import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tinynet import callbacks, plots
+from tinynet import callbacks, clock, plots
 from tinynet.cli import runs
 from tinynet.cli.interrupts import prompt_interrupts
 from tinynet.cli.plans import Plan, plan_for
@@ -53,7 +52,7 @@ def train(options: Namespace, advice: str | None = None) -> int:
     backup = callbacks.BackupAndRestore(out / runs.CHECKPOINT, delete_checkpoint=False)
     advice = advice or f"Interrupted. Finished epochs are kept in {out}: add --resume to go on."
     with prompt_interrupts(advice) as stop, runs.released_if_empty(out):
-        began = time.perf_counter()
+        began, compiled_before = clock.now(), clock.spent.compiling
         history = model.fit(
             plan.x,
             plan.y,
@@ -62,7 +61,10 @@ def train(options: Namespace, advice: str | None = None) -> int:
             callbacks=[backup, stop],
             validation_split=plan.validation_split,
         )
-        fit_seconds = time.perf_counter() - began
+        seconds = {
+            "fit_seconds": clock.now() - began,
+            "compile_seconds": clock.spent.compiling - compiled_before,
+        }
         model.save(out / runs.MODEL)
         x_test = facts.as_input(plan.test.images, model)
         report = reports.classification_report(model, x_test, plan.test_labels, facts.class_names)
@@ -71,7 +73,7 @@ def train(options: Namespace, advice: str | None = None) -> int:
             key: value for key, value in plan.settings.items() if key not in runs.FINGERPRINTS
         }
         results |= {"test_accuracy": report.accuracy, "test_loss": report.loss}
-        results |= {"fit_seconds": fit_seconds, "history": history.history}
+        results |= {**seconds, "history": history.history}
         runs.write(out / runs.METRICS, results)
     return conclude(out)
 
@@ -90,5 +92,5 @@ def conclude(out: Path) -> int:
     runs.drop_checkpoint(out)
     results = json.loads((out / runs.METRICS).read_bytes())
     accuracy, seconds = results["test_accuracy"], results["fit_seconds"]
-    print(f"Test accuracy {accuracy:.2%} after {seconds:.1f} s. Results are in {out}.")
+    print(f"Test accuracy {accuracy:.2%} after {seconds:.1f} s of training. Results are in {out}.")
     return 0

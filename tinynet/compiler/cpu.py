@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core.registry import cpu_target
 
 from tinynet.autodiff import Shape
 from tinynet.backend import mode
@@ -17,10 +16,10 @@ from tinynet.compiler.llvm import Function
 from tinynet.compiler.loops import COSTS, Loop
 from tinynet.compiler.values import Value
 from tinynet.kernels.cpu.batched import multiply_batches
-from tinynet.kernels.cpu.jit import FEATURES, LANES
-from tinynet.kernels.cpu.memory import blank, empty
-from tinynet.kernels.cpu.tape import Tape
-from tinynet.kernels.cpu.team import THREADS, task_count
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS, target_machine
+from tinynet.kernels.cpu.machine.memory import blank, empty
+from tinynet.kernels.cpu.machine.tape import Tape
+from tinynet.kernels.cpu.machine.team import task_count
 
 __all__ = ["Tape", "blank", "compiled", "empty", "parts_for", "product"]
 _known: weakref.WeakValueDictionary[Loop, Code] = weakref.WeakValueDictionary()
@@ -42,7 +41,7 @@ class Code:
         # To share out a small weight's update would take the weight from the core that uses it.
         is_update = len(set(addresses)) < len(addresses)
         tasks = task_count(self.work // 8 if is_update else self.work, self.items, 2)
-        mode.tape.add(self.address, [tasks, *addresses], tuple(arrays))
+        mode.tape.add(self.address, [tasks, *addresses], arrays)
 
 
 def compiled(loops: Sequence[Loop]) -> dict[Loop, Code]:
@@ -51,10 +50,7 @@ def compiled(loops: Sequence[Loop]) -> dict[Loop, Code]:
         declarations: set[str] = set()
         functions = [Function(f"loop{i}", loop, LANES, declarations) for i, loop in enumerate(new)]
         text = "\n".join([*sorted(declarations), *(line for f in functions for line in f.lines)])
-        cpu_target.target_context.codegen()  # Numba starts LLVM, and gives it the C library
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            llvm.get_host_cpu_name(), ",".join(FEATURES), opt=2, jit=True
-        )
+        machine = target_machine()
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
         engine.finalize_object()
         for i, function in enumerate(functions):

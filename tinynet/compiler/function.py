@@ -14,6 +14,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 from tinynet import backend, cuts, own
 from tinynet.autodiff import wrap
 from tinynet.backend import mode
+from tinynet.clock import compiling
 from tinynet.compiler.entries import Entry, thawed
 from tinynet.compiler.lowering import Target
 from tinynet.compiler.pieces import tracked_among
@@ -38,7 +39,7 @@ class Tree:
 
     def __init__(self) -> None:
         self.kernels, self.root, self.size = backend.kernels, Entry(), 0
-        with uninterrupted():
+        with uninterrupted(), compiling():
             self.target = cast(Target, import_module(TARGETS[backend.name]))
 
 
@@ -127,7 +128,7 @@ class Jitted(Generic[P, T]):
             return
         segment.held = tracked_among(live)
         if not (program := segment.at.made.get(key := (slots, only))):
-            with uninterrupted():
+            with uninterrupted(), compiling():
                 held = segment.held if only is None else None
                 program = segment.at.made[key] = Program(segment.at, slots, held, self.target)
             cast(Tree, self.tree).size += (1 << 20) + 4096 * len(segment.inputs)

@@ -23,6 +23,7 @@ from tinynet.autodiff import (
     wrap,
 )
 from tinynet.backend import Array, mode, setting
+from tinynet.clock import compiling
 from tinynet.compiler import values
 from tinynet.compiler.entries import Call, Entry, Gradient, Input, Number, Spec, arguments, frozen
 from tinynet.compiler.loops import Loop
@@ -288,6 +289,7 @@ def describe(
     return True
 
 
+@compiling()
 def tried(entry: Entry, spec_of: Callable[[int], Spec], target: Target) -> Description | None:
     call, twins = entry.call, dict[int, Tensor]()
 

@@ -11,6 +11,7 @@ from typing import Any
 from tinynet import backend
 from tinynet.autodiff import Tensor
 from tinynet.backend import Array, setting
+from tinynet.clock import compiling
 from tinynet.compiler import values
 from tinynet.compiler.entries import Call, Entry, Number
 from tinynet.compiler.loops import Planner
@@ -32,6 +33,7 @@ def home_of(x: Value) -> Value:
 
 
 class Program:
+    @compiling()
     def __init__(
         self, end: Entry, live: Sequence[int], held: tuple[int, ...] | None, target: Target
     ) -> None:
@@ -133,6 +135,7 @@ class Binding:
             inputs[slot]._data[...] = self.staged[slot]
         return results
 
+    @compiling()
     def bind(self, inputs: Sequence[Tensor]) -> None:
         program, self.tape = self.program, None
         with setting(**PLAIN_MODE):

@@ -11,6 +11,7 @@ import numpy as np
 from tinynet import backend
 from tinynet.autodiff import Inputs, Node, Shares, Tensor, wrap
 from tinynet.backend import Array, mode
+from tinynet.clock import compiling
 from tinynet.interrupts import uninterrupted
 
 Result = Any  # (value, backward), or NotImplemented
@@ -38,7 +39,7 @@ class Kernel:
 
     @functools.cached_property
     def function(self) -> Callable[..., Any]:
-        with uninterrupted():
+        with uninterrupted(), compiling():
             return getattr(import_module(self.module), self.name)
 
     def run(

@@ -1,17 +1,17 @@
 """What a pass over the data prints: nothing, a bar, or one line at its end."""
 
 import sys
-import time
 from typing import Any
 
 import numpy as np
 
+from tinynet import clock
 from tinynet.callbacks.callback import CallbackList, Logs
 from tinynet.interrupts import uninterrupted
 
 SECONDS_BETWEEN_LOOKS = 0.1
 VERBOSE = ("auto", 0, 1, 2)
-BAR = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {remaining} left{postfix}"
+BAR = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {unit} left{postfix}"  # see `show`
 STOPS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
@@ -24,7 +24,7 @@ class Progress:
             raise ValueError(f'verbose must be "auto", 0, 1 or 2, not {verbose!r}.')
         self.title, self.steps, self.verbose = title, steps, verbose
         self.done = 0
-        self.began = self.last_look = time.perf_counter()
+        self.began = self.last_look = clock.now()
         self.bar: Any = None
 
     def __enter__(self) -> "Progress":
@@ -37,6 +37,7 @@ class Progress:
                 total=self.steps,
                 bar_format=BAR if self.steps else "{desc} {n_fmt}{postfix}",
                 file=sys.stdout,
+                unit="?",
                 leave=False,
                 mininterval=SECONDS_BETWEEN_LOOKS if sys.stdout.isatty() else 1,  # spares logs
                 miniters=1,
@@ -51,23 +52,26 @@ class Progress:
         """How many steps to take before the next chance to look: more when they are quick."""
         if not self.done:
             return previous
-        pace = self.done / (time.perf_counter() - self.began + 1e-9)
+        pace = self.done / (clock.now() - self.began + 1e-9)
         return max(1, min(int(pace * SECONDS_BETWEEN_LOOKS), 8 * previous, 1024))
 
     def advance(self, steps: int) -> bool:
         """Count finished steps, and say whether it is time to look at the scores again."""
         self.done += steps
-        return time.perf_counter() - self.last_look > SECONDS_BETWEEN_LOOKS
+        return clock.now() - self.last_look > SECONDS_BETWEEN_LOOKS
 
     def show(self, logs: Logs) -> None:
-        self.last_look = time.perf_counter()
+        self.last_look = clock.now()
         if self.bar is not None:
+            # tqdm's own estimate would count the time spent compiling.
+            left = (self.last_look - self.began) * ((self.steps or 0) / max(self.done, 1) - 1)
+            self.bar.unit = self.bar.format_interval(max(left, 0))
             self.bar.set_postfix_str(describe(logs), refresh=False)
             self.bar.update(self.done - self.bar.n)
 
     def summarise(self, logs: Logs) -> None:
         if self.verbose:
-            seconds = time.perf_counter() - self.began
+            seconds = clock.now() - self.began
             parts = [self.title, f"{seconds:.2f}s", f"{1000 * seconds / self.done:.3g} ms/step"]
             print(" - ".join(filter(None, [*parts, describe(logs)])), flush=True)
 

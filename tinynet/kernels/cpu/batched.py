@@ -6,14 +6,12 @@ import numpy as np
 
 from tinynet.autodiff import Shape
 from tinynet.kernels.cpu.copying import transpose
-from tinynet.kernels.cpu.jit import LANES
-from tinynet.kernels.cpu.memory import NOTHING
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
+from tinynet.kernels.cpu.product import PLAIN, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.tables import grid
-from tinynet.kernels.cpu.team import THREADS, Job, own, parallel, scratch, share, task_count
 
 Layout = tuple[int, Shape]  # an offset and strides
-PLAIN = Finish(False, False, NOTHING, NO_FLOOR)
 
 
 class Batches(NamedTuple):

@@ -8,9 +8,10 @@ A step's record holds what entered it and what its gates came to:
 
 from typing import Any, NamedTuple
 
-from tinynet.kernels.cpu.jit import LANES, inline, inner
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.vectors import at_least, load, reinterpret, store, where
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.vectors import at_least, load, reinterpret, store, where
 
 SIMPLE, LSTM, GRU = range(3)
 ROUNDER = 1.5 * 2**23  # adding it rounds a float32 to an integer, left in the lowest bits

@@ -10,10 +10,9 @@ from tinynet.kernels.cpu.conv_backward import conv_gradients
 from tinynet.kernels.cpu.conv_forward import convolve
 from tinynet.kernels.cpu.conv_plan import Gate, Geometry
 from tinynet.kernels.cpu.dropout import dropout_settings
-from tinynet.kernels.cpu.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
 from tinynet.kernels.cpu.pool import NO_POOLING, accepts_unpadded_pool, plan_pooling
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish
-from tinynet.kernels.cpu.team import flat
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 
@@ -39,10 +38,10 @@ def conv_block(
         shape, pooling = (len(x), *pool.positions(shape), filters), plan_pooling(shape[1:], pool)
 
     y, winners = empty(shape), empty(shape if pool else 0, np.uint8)
-    offsets, dropping = NOTHING if bias is None else flat(bias), dropout_settings(rate, key)
+    offsets, dropping = NOTHING if bias is None else bias, dropout_settings(rate, key)
     finish = Finish(False, bias is not None, offsets, 0.0 if is_relu else NO_FLOOR)
     convolve(y, x, kernel, geometry, (finish, dropping), pooling, winners)
-    gate = Gate(flat(y), is_relu, dropping[-1])
+    gate = Gate(y, is_relu, dropping[-1])
     return y, lambda g, needs: conv_gradients(g, gate, winners, x, kernel, geometry, pooling, needs)
 
 

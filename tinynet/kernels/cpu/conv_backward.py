@@ -10,22 +10,22 @@ the forward pass has a better method than the direct one, dx goes through that i
 convolutions without pooling go to `winograd_backward`.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet.backend import setting
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_forward import beats_direct, convolve, cycles_of
-from tinynet.kernels.cpu.conv_plan import NO_GATE, Gate, Geometry, Plan, crop, pad, plan_conv
+from tinynet.kernels.cpu.conv_plan import Gate, Geometry, Plan, crop, pad, plan_conv
 from tinynet.kernels.cpu.copying import add_column_sums, fill, transpose
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
 from tinynet.kernels.cpu.dropout import undo_relu
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.pointers import on_stack
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.pointers import on_stack
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.pool import Pooling, unpool_images
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.sparse import (
@@ -37,9 +37,7 @@ from tinynet.kernels.cpu.sparse import (
     sparse_cycles,
     sparse_product,
 )
-from tinynet.kernels.cpu.team import THREADS, Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.winograd_backward import banded_gradients, plan_bands
-from tinynet.ops.windows import Window
 
 CHUNK = 192  # positions at a time
 FILTER_CHUNK = 64
@@ -229,17 +227,6 @@ def direct_gradients(
     backward(len(partials), *arrays, images, plan, plan_scatter(geometry), pooling, spare)
 
 
-@functools.cache
-def compile_bands() -> None:
-    """Shapes choose the method, and a model of new shapes should find its own already compiled."""
-    x, kernel = (np.zeros(shape, np.float32) for shape in [(4, 8, 8, 16), (3, 3, 16, 16)])
-    bands = plan_bands(Geometry(x.shape[1:], Window.of(2, 3), ((1, 1), (1, 1)), 16), 4, True)
-    assert bands
-    with setting(tape=None):
-        partials = empty((1, kernel.size + 16))
-        banded_gradients(empty(x.shape), partials, x, NO_GATE, x, kernel, bands, [True, True])
-
-
 def conv_gradients(
     g: np.ndarray,
     gate: Gate,
@@ -250,7 +237,6 @@ def conv_gradients(
     pooling: Pooling,
     needs: list[bool],
 ) -> tuple[np.ndarray, ...]:
-    compile_bands()
     plan, images = plan_conv(geometry), len(x)
     # Each task's own dw has to be cleared and added, so it must have enough positions to earn it.
     most = min(images, max(THREADS, images * plan.positions // 1024))

@@ -9,16 +9,16 @@ from tinynet.kernels.cpu.conv_plan import NO_GATE, Gate, Geometry, Plan, pad, pl
 from tinynet.kernels.cpu.copying import fill
 from tinynet.kernels.cpu.dense import NO_DROPOUT
 from tinynet.kernels.cpu.dropout import drop
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.planar import convolve_planes, plan_planes
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
+from tinynet.kernels.cpu.planar import Planes, convolve_planes, plan_planes
 from tinynet.kernels.cpu.pool import NO_POOLING, Pooling, pool_images
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
-from tinynet.kernels.cpu.team import Job, flat, own, parallel, scratch, share, task_count
-from tinynet.kernels.cpu.winograd import convolve_tiles, plan_tiling
+from tinynet.kernels.cpu.product import NO_FLOOR, PLAIN, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.winograd import Tiling, convolve_tiles, plan_tiling
 
 DEPTH_BLOCK = 512  # keeps the part of the kernel in use within the second-level cache
-PLAIN = Finish(False, False, NOTHING, NO_FLOOR)
 NO_WINNERS = np.empty(0, np.uint8)
 
 
@@ -36,12 +36,23 @@ def convolve_directly(
 
 
 @parallel
-def forward(job: Job, arrays: Any, images: int, plans: Any, ending: Any, spare: Any) -> None:
-    (y, winners, x, w, gate), (plan, tiling, planes, pooling) = arrays, plans
+def forward(
+    job: Job,
+    arrays: Any,
+    images: int,
+    plan: Plan,
+    tiling: Tiling | None,
+    planes: Planes | None,
+    pooling: Pooling,
+    ending: Any,
+    spare: Any,
+) -> None:
+    """A method whose plan is None is left out of the machine code."""
+    y, winners, x, w, gate = arrays
     (finish, dropping), padding = ending, plan.padding
     spare_x, spare_z, room = own(spare[0], job), own(spare[1], job), own(spare[2], job)
     y_size = (pooling.positions if pooling.tap_count else plan.positions) * plan.filters
-    copies = padding.size != padding.padded_size or gate.is_relu or planes.pixels > 0
+    copies = padding.size != padding.padded_size or gate.is_relu or planes is not None
     fill(spare_x, spare[0][1] if copies else 0, 0.0)
 
     first, end = share(job, images, 1)
@@ -51,9 +62,9 @@ def forward(job: Job, arrays: Any, images: int, plans: Any, ending: Any, spare: 
             pad(spare_x, x, gate, n, count, padding)
         source = spare_x if copies else x + n * padding.size
         z = spare_z if pooling.tap_count else y + at
-        if tiling.tiles:
+        if tiling is not None:
             convolve_tiles(z, source, w, count, tiling, finish, room)
-        elif planes.pixels:
+        elif planes is not None:
             convolve_planes(z, source, w, count, planes, finish, room)
         else:
             convolve_directly(z, source, w, count, plan, finish)
@@ -64,7 +75,7 @@ def forward(job: Job, arrays: Any, images: int, plans: Any, ending: Any, spare: 
 
 
 def beats_direct(geometry: Geometry, images: int) -> bool:
-    return bool(plan_tiling(geometry, images).tiles or plan_planes(geometry).pixels)
+    return bool(plan_tiling(geometry, images) or plan_planes(geometry))
 
 
 def cycles_of(plan: Plan, images: int) -> int:
@@ -82,18 +93,16 @@ def convolve(
     gate: Gate = NO_GATE,
 ) -> None:
     plan, tiling, planes = plan_conv(geometry), plan_tiling(geometry, len(x)), plan_planes(geometry)
-    if tiling.tiles:
+    if tiling:
         size, plain, kernel = kernel.size // 9, kernel, empty(16 * kernel.size // 9)
         winograd.transform_kernel(task_count(2 * size, size), kernel, plain, size)
     spare = scratch(
         plan.group * plan.padding.padded_size
         + LANES * (geometry.image[-1] + 1),  # see convolve_planes
         plan.group * pooling.input_size,
-        max(winograd.scratch_size(tiling), planar.scratch_size(planes)),
+        winograd.scratch_size(tiling) if tiling else planar.scratch_size(planes) if planes else 0,
     )
-    arrays, plans = (*map(flat, (y, winners, x, kernel)), gate), (plan, tiling, planes, pooling)
+    arrays, plans = (y, winners, x, kernel, gate), (plan, tiling, planes, pooling)
     # Winograd's tasks take unequal times, as it skips what is blank, so they are cut finer.
-    tasks = task_count(
-        cycles_of(plan, len(x)), len(x), 16 if tiling.tiles and plan.group == 1 else 4
-    )
-    forward(tasks, arrays, len(x), plans, ending, spare)
+    tasks = task_count(cycles_of(plan, len(x)), len(x), 16 if tiling and plan.group == 1 else 4)
+    forward(tasks, arrays, len(x), *plans, ending, spare)

@@ -10,8 +10,8 @@ from tinynet.autodiff import Shape
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import copy
 from tinynet.kernels.cpu.dropout import undo_relu
-from tinynet.kernels.cpu.jit import inner
-from tinynet.kernels.cpu.memory import NOTHING
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import NOTHING
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.tables import grid, pitches, window_origins, window_taps
 from tinynet.kernels.cpu.windows import pixels_in_run

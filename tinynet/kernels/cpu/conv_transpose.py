@@ -13,12 +13,12 @@ from tinynet.kernels.cpu.conv_backward import turn
 from tinynet.kernels.cpu.copying import add_column_sums, fill
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
 from tinynet.kernels.cpu.dropout import undo_relu
-from tinynet.kernels.cpu.jit import LANES
-from tinynet.kernels.cpu.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.mixing import Links, Mix, mix_image, tabulate
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.tables import pitches
-from tinynet.kernels.cpu.team import THREADS, Job, flat, own, parallel, scratch, share, task_count
 from tinynet.kernels.registry import Result
 from tinynet.ops.conv_transpose import kept_part
 from tinynet.ops.windows import Window
@@ -124,7 +124,7 @@ def transposed_conv(
     shape, plan = plan_painting(x.shape[1:], window, filters, output_padding)
     y, turned, images = empty((len(x), *shape)), empty(kernel.size), len(x)
     turn(task_count(kernel.size // 4, plan.patch), turned, kernel, plan.patch, plan.channels)
-    offsets = NOTHING if bias is None else flat(bias)
+    offsets = NOTHING if bias is None else bias
     finish = Finish(False, bias is not None, offsets, 0.0 if is_relu else NO_FLOOR)
     work = x.size * -(-plan.patch // LANES)
     room = scratch(plan.paint.input_size)[0]

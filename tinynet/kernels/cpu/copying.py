@@ -1,12 +1,15 @@
 """Loops that move floats about, for other kernels to call."""
 
-from tinynet.kernels.cpu.jit import LANES, inline, inner
+from typing import Any
+
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.vectors import filled, load, store, transpose_square
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.vectors import filled, load, store, transpose_square
 
 
 @inline
-def fill(target: Pointer, count: int, value: float) -> None:
+def fill(target: Pointer, count: int, value: Any) -> None:
     for i in range(0, count, LANES):
         store(target + i, count - i, filled(value, 1))
 

@@ -10,9 +10,12 @@ from tinynet.kernels.accepts import accepts_dense
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_column_sums, copy, fill, fill_offsets, transpose
 from tinynet.kernels.cpu.dropout import drop, dropout_settings, undo_relu
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.pointers import clear, on_stack
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.pointers import clear, on_stack
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.machine.vectors import at_least, load, store
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.sparse import (
     Coming,
@@ -22,8 +25,6 @@ from tinynet.kernels.cpu.sparse import (
     sparse_is_faster,
     sparse_product,
 )
-from tinynet.kernels.cpu.team import THREADS, Job, flat, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import at_least, load, store
 from tinynet.kernels.registry import Result
 
 ROWS, COLUMNS = 256, 128  # of `c` at a time
@@ -159,9 +160,9 @@ def multiply(
     c, (bias, add_bias, floor), dropping = empty(shape), extras[:3], extras[3:]
     tasks, sizes = plan(c.size // shape[-1], shape[-1], depth, *transposed)
     if tasks == 1 or sizes.split != BY_DEPTH:
-        multiply_blocks(tasks, c, a, b, sizes, Finish(False, add_bias, flat(bias), floor), dropping)
+        multiply_blocks(tasks, c, a, b, sizes, Finish(False, add_bias, bias, floor), dropping)
     else:
-        parts, finish = empty(tasks * c.size), Finish(False, add_bias, flat(bias), NO_FLOOR)
+        parts, finish = empty(tasks * c.size), Finish(False, add_bias, bias, NO_FLOOR)
         multiply_blocks(tasks, parts, a, b, sizes, finish, NO_DROPOUT)
         add_up(tasks, c, parts, tasks, c.size, floor, dropping)
     return c

@@ -10,11 +10,12 @@ from tinynet.autodiff import Shape
 from tinynet.kernels.accepts import output_shape
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_column_sums, fill
-from tinynet.kernels.cpu.jit import LANES, inline
-from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inline
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.machine.vectors import Vector, filled, load_like, store
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import Vector, filled, load_like, store
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 

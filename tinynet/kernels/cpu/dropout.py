@@ -3,25 +3,24 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from tinynet import seeds
-from tinynet.kernels.cpu.jit import LANES, OPTIONS, inner
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.vectors import lane_numbers, load, store, where
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import flat
-from tinynet.kernels.cpu.vectors import lane_numbers, load, store, where
 from tinynet.ops.dropout import drop_below
 from tinynet.seeds import random_bits
 
-for _function in (seeds.scramble, seeds.random_bits):
-    register_jitable(forceinline=True, **OPTIONS)(_function)
+inline(seeds.scramble)
+inline(seeds.random_bits)
 
 NO_KEY = np.zeros(1, np.uint32)
 
 
 def dropout_settings(rate: float, key: Any) -> tuple[np.ndarray, int, float]:
     """The key, the threshold and the scale. A threshold of 0 means no dropout."""
-    return flat(key) if rate else NO_KEY, drop_below(rate), 1 / (1 - rate)
+    return key if rate else NO_KEY, drop_below(rate), 1 / (1 - rate)
 
 
 @inner

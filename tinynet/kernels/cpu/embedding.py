@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from tinynet.kernels.cpu.copying import add_to, copy, fill
-from tinynet.kernels.cpu.jit import LANES, inline
-from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointers import prefetch
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.jit import inline
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.pointers import prefetch
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import THREADS, Job, parallel, share, task_count
 from tinynet.kernels.registry import Result
 from tinynet.ops.embedding import names_a_row
 

@@ -11,19 +11,18 @@ import numpy as np
 from tinynet.autodiff import Shape
 from tinynet.kernels.accepts import output_shape
 from tinynet.kernels.caches import cached
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.pointers import AHEAD, claim
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Pointer
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.pointers import AHEAD, claim
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.machine.vectors import at_least, filled, load, store
+from tinynet.kernels.cpu.product import PLAIN, Finish, Pointer
 from tinynet.kernels.cpu.tables import pitches
-from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import at_least, filled, load, store
 from tinynet.kernels.registry import Result
 from tinynet.ops.image import neighbours
 from tinynet.ops.resampling import sources
 from tinynet.ops.windows import Window
-
-PLAIN = Finish(False, False, NOTHING, NO_FLOOR)
 
 
 class Links(NamedTuple):

@@ -14,12 +14,13 @@ import numpy as np
 from tinynet import ops
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_column_sums, copy, fill
-from tinynet.kernels.cpu.jit import LANES, inline, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
-from tinynet.kernels.cpu.pointers import AHEAD, claim
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.pointers import AHEAD, claim
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
+from tinynet.kernels.cpu.machine.vectors import at_least, filled, load, store, where
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import THREADS, Job, flat, own, parallel, scratch, share, task_count
-from tinynet.kernels.cpu.vectors import at_least, filled, load, store, where
 from tinynet.kernels.registry import Result
 
 SHORTEST_LINE = 256
@@ -206,7 +207,7 @@ def run(
     if not (fits and activation in (ops.linear, ops.relu)):
         return NotImplemented
     channels, rows = x.shape[-1], x.size // x.shape[-1]
-    given = [constant(1 - i, channels) if v is None else flat(v) for i, v in enumerate(given)]
+    given = [constant(1 - i, channels) if v is None else v for i, v in enumerate(given)]
     whole = math.lcm(channels, LANES) if channels < SHORTEST_LINE else channels
     line = whole * -(-SHORTEST_LINE // whole)
     parts = min(rows, task_count(x.size // 2, rows) * -(-x.size // (4 * THREADS * BLOCK)))

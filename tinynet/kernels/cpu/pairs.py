@@ -13,9 +13,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.pointers import I64, address_of
-from tinynet.kernels.cpu.vectors import INDICES, Vector
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.pointers import I64, address_of
+from tinynet.kernels.cpu.machine.vectors import INDICES, Vector
 
 ONE = Vector(types.float32)
 

@@ -13,16 +13,15 @@ import numpy as np
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_plan import Geometry, Padding, crop, padding_of, plan_conv
 from tinynet.kernels.cpu.copying import fill
-from tinynet.kernels.cpu.jit import LANES, inner
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.vectors import transpose_square
 from tinynet.kernels.cpu.product import Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.sparse import Coming, Marked, sparse_product
 from tinynet.kernels.cpu.tables import window_taps
-from tinynet.kernels.cpu.vectors import transpose_square
 
 
 class Planes(NamedTuple):
-    """No pixels means that another method is used."""
-
     pixels: int  # in one padded image
     last_shift: int
     pitch: int
@@ -37,12 +36,9 @@ class Planes(NamedTuple):
     kept: Padding  # the windows that did not wrap
 
 
-NO_TABLE = np.empty(0, np.intp)
-NO_PLANES = Planes._make([*[0] * 6, *[NO_TABLE] * 5, Padding(0, 0, NO_TABLE, 0)])
-
-
 @cached
-def plan_planes(geometry: Geometry) -> Planes:
+def plan_planes(geometry: Geometry) -> Planes | None:
+    """None where another method is cheaper."""
     (*space, channels), filters, plan = geometry.padded, geometry.filters, plan_conv(geometry)
     pixels, taps = math.prod(space), window_taps((1, *space, 1), geometry.window)
     # In cycles: the product, and a transposed square for every LANES pixels on the way in and out.
@@ -50,7 +46,7 @@ def plan_planes(geometry: Geometry) -> Planes:
     planar = pixels / LANES * (products + 2.5 * LANES * (1 + math.ceil(channels / LANES)))
     direct = plan.positions * (0.55 * plan.patch + 3)
     if set(geometry.window.strides) != {1} or filters > LANES // 4 or planar > 0.9 * direct:
-        return NO_PLANES
+        return None
     pitch = math.ceil(plan.group * pixels / 32) * 32 + 16  # an odd number of cache lines
     steps = np.arange(max(plan.patch, LANES))
     shifts = (taps[:, None] + np.arange(channels) * pitch).ravel()

@@ -9,12 +9,13 @@ from tinynet.autodiff import Shape
 from tinynet.kernels.accepts import accepts_pool, output_shape, padded_shape
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import fill
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.machine.vectors import filled, load, store, where
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.tables import window_origins, window_taps
-from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import filled, load, store, where
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 

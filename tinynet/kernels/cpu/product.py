@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinynet.kernels.cpu.jit import LANES, REGISTERS, inline, inner
-from tinynet.kernels.cpu.pairs import comes_in_pairs, interleave, pair_at, separate
-from tinynet.kernels.cpu.pointers import on_stack
-from tinynet.kernels.cpu.vectors import (
+from tinynet.kernels.cpu.machine.hardware import LANES, REGISTERS
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.pointers import on_stack
+from tinynet.kernels.cpu.machine.units import shared
+from tinynet.kernels.cpu.machine.vectors import (
     at_least,
     filled,
     keep_order,
@@ -21,6 +22,7 @@ from tinynet.kernels.cpu.vectors import (
     registers_in,
     store,
 )
+from tinynet.kernels.cpu.pairs import comes_in_pairs, interleave, pair_at, separate
 
 Pointer = Any
 TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a tile of 6 rows
@@ -47,6 +49,10 @@ class Finish(NamedTuple):
     add_bias: bool
     bias: Pointer
     floor: float  # 0 for ReLU
+
+
+FLOATS, OFFSETS = np.empty(0, np.float32), np.empty(0, np.intp)
+ROWS, PLAIN = Rows(FLOATS, OFFSETS), Finish(False, False, FLOATS, NO_FLOOR)
 
 
 @inline
@@ -170,7 +176,7 @@ def in_pairs(
     return 0
 
 
-@inner
+@shared(ROWS, Matrix(FLOATS, OFFSETS, OFFSETS), ROWS, 0, 0, 0, PLAIN)
 def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
     j = done = 0
     if 2 * n <= LANES and REGISTERS == 32:

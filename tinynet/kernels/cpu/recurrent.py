@@ -13,10 +13,11 @@ from tinynet.kernels.cpu.cells import GRU, LSTM, SIMPLE, Kind, advance, retreat
 from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
 from tinynet.kernels.cpu.dropout import drop, dropout_settings
-from tinynet.kernels.cpu.jit import LANES, inline, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
-from tinynet.kernels.cpu.team import THREADS, Job, flat, own, parallel, scratch, share, task_count
 from tinynet.kernels.registry import Result
 from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
 
@@ -270,7 +271,7 @@ def recurrence(
     kind, slots = Kind(code, cell.activation is ops.relu, units), 1 + steps * mode.recording
     plan = plan_loop(kind, gates, x.shape, bool(backwards), outputs, slots)
     given = Inputs._make(
-        [NOTHING if each is None else flat(each) for each in arrays]
+        [NOTHING if each is None else each for each in arrays]
         + [each is not None for each in arrays[3:]]
     )
     drops = tuple(map(dropout_settings, rates, keys))
@@ -286,7 +287,7 @@ def recurrence(
         size = (features + units + 1) * width + plan.echo_at
         dx, partials = empty(x.shape if needs[0] else 0), empty(tasks * size)
         dh, d_carry, total = empty((batch, units)), empty((batch, units)), empty(size)
-        slopes = (needs[0], flat(dx), flat(dh), flat(d_carry), partials)
+        slopes = (needs[0], dx, dh, d_carry, partials)
         rooms = scratch(width * pitch_for(units + features), DEPTH * z_pitch)
         backward(tasks, slopes, g, records, given, plan, drops, rooms)
         add_up(task_count(size, size), total, partials, tasks, size, NO_FLOOR, NO_DROPOUT)

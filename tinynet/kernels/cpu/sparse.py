@@ -5,10 +5,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.pointers import on_stack, prefetch_far
-from tinynet.kernels.cpu.product import Finish, Pointer, Rows, put, starting_value
-from tinynet.kernels.cpu.vectors import count_bits, filled, load, load_like, store, to_bits, where
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.pointers import on_stack, prefetch_far
+from tinynet.kernels.cpu.machine.units import shared
+from tinynet.kernels.cpu.machine.vectors import (
+    count_bits,
+    filled,
+    load,
+    load_like,
+    store,
+    to_bits,
+    where,
+)
+from tinynet.kernels.cpu.product import (
+    FLOATS,
+    OFFSETS,
+    PLAIN,
+    ROWS,
+    Finish,
+    Pointer,
+    Rows,
+    put,
+    starting_value,
+)
 
 BOTH_HALVES = 2 * LANES
 
@@ -118,7 +138,7 @@ def sparse_rows(
         put(c.data + (c.rows[i] + j), count, y, finish)
 
 
-@inner
+@shared(ROWS, Marked(FLOATS, OFFSETS, 0, OFFSETS), ROWS, 0, 0, 0, PLAIN, Coming(0, FLOATS, 0))
 def sparse_product(
     c: Rows, a: Marked, b: Rows, m: int, n: int, depth: int, finish: Finish, coming: Coming
 ) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tinynet.kernels.cpu.jit import LANES
-from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointers import clear, prefetch
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.pointers import clear, prefetch
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.machine.vectors import filled, load, sum_of_lanes
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import filled, load, sum_of_lanes
 
 
 @parallel

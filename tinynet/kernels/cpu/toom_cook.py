@@ -15,10 +15,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tinynet.kernels.cpu.jit import LANES, inline
-from tinynet.kernels.cpu.pointers import I64, moved
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inline
+from tinynet.kernels.cpu.machine.pointers import I64, moved
+from tinynet.kernels.cpu.machine.vectors import Vector, access, splat, store
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.vectors import Vector, access, splat, store
 
 POINTS = np.array([0, 0.75, -0.75, 1.5, -1.5])  # half the rounding error of 0, 1, -1, 2, -2
 

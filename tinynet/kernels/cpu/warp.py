@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from tinynet.kernels.cpu.dropout import random_bits
-from tinynet.kernels.cpu.jit import inline, inner
-from tinynet.kernels.cpu.memory import empty
-from tinynet.kernels.cpu.pointers import on_stack
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.pointers import on_stack
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
+from tinynet.kernels.cpu.machine.vectors import filled, store
 from tinynet.kernels.cpu.product import Pointer
-from tinynet.kernels.cpu.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.vectors import filled, store
 from tinynet.kernels.registry import Result
 from tinynet.ops import warp
 from tinynet.ops.warp import CONSTANT, Motion

@@ -7,10 +7,10 @@ import numpy as np
 from tinynet.autodiff import Shape
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.copying import add_to, copy, fill
-from tinynet.kernels.cpu.memory import empty
+from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
 from tinynet.kernels.cpu.product import Pointer
 from tinynet.kernels.cpu.tables import window_origins, window_taps
-from tinynet.kernels.cpu.team import Job, parallel, share, task_count
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_plan import Geometry, plan_conv
-from tinynet.kernels.cpu.jit import LANES, inline, inner
-from tinynet.kernels.cpu.pointers import on_stack
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.pointers import on_stack
+from tinynet.kernels.cpu.machine.team import Job, parallel, share
+from tinynet.kernels.cpu.machine.vectors import at_least, filled, load, store, to_bits
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
-from tinynet.kernels.cpu.team import Job, parallel, share
-from tinynet.kernels.cpu.vectors import at_least, filled, load, store, to_bits
 
 TILES = 48  # transformed at a time
 BOTH_KINDS = 2 * TILES
@@ -25,8 +26,6 @@ GAP = 16  # between the 16 planes, so that they fall in different cache sets
 
 
 class Tiling(NamedTuple):
-    """No tiles means that the direct product is used."""
-
     tiles: int  # in one image
     channels: int
     filters: int
@@ -39,13 +38,11 @@ class Tiling(NamedTuple):
     steps: Pointer  # i
 
 
-NO_TILING = Tiling(0, 0, 0, 0, 0, *[np.empty(0, np.intp)] * 5)
-
-
 @cached
-def plan_tiling(geometry: Geometry, images: int) -> Tiling:
+def plan_tiling(geometry: Geometry, images: int) -> Tiling | None:
+    """None where the direct product is cheaper."""
     if geometry.window[:3] != ((3, 3), (1, 1), (1, 1)):
-        return NO_TILING
+        return None
     (height, width, channels), filters = geometry.padded, geometry.filters
     rows, columns = height - 2, width - 2
     # Where a side is odd, the last tile overlaps the one before.
@@ -53,7 +50,7 @@ def plan_tiling(geometry: Geometry, images: int) -> Tiling:
     tiles = len(down) * len(across)
     saves = 16 * tiles * (1 + 12 / channels + 12 / filters) < 0.85 * 9 * rows * columns
     if min(rows, columns) < 2 or not saves or images * tiles < 64:
-        return NO_TILING
+        return None
     n, i, j = np.meshgrid(np.arange(plan_conv(geometry).group), down, across, indexing="ij")
     inputs = (((n * height + i) * width + j) * channels).ravel()
     outputs = (((n * rows + i) * columns + j) * filters).ravel()
@@ -63,7 +60,7 @@ def plan_tiling(geometry: Geometry, images: int) -> Tiling:
 
 
 def scratch_size(tiling: Tiling) -> int:
-    return 16 * (TILES * (tiling.channels + tiling.filters) + 2 * GAP) * bool(tiling.tiles)
+    return 16 * (TILES * (tiling.channels + tiling.filters) + 2 * GAP)
 
 
 @inline

@@ -18,10 +18,12 @@ from tinynet.kernels.caches import cached
 from tinynet.kernels.cpu.conv_plan import Gate, Geometry
 from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
 from tinynet.kernels.cpu.dropout import undo_relu
-from tinynet.kernels.cpu.jit import LANES, inner
-from tinynet.kernels.cpu.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
+from tinynet.kernels.cpu.machine.vectors import filled, store
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
-from tinynet.kernels.cpu.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.toom_cook import (
     apply_a,
     apply_b,
@@ -30,7 +32,6 @@ from tinynet.kernels.cpu.toom_cook import (
     apply_g_transposed,
     times_b,
 )
-from tinynet.kernels.cpu.vectors import filled, store
 
 
 class Side(NamedTuple):

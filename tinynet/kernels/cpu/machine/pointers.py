@@ -5,16 +5,15 @@ process. Numba's own checks cannot see inside intrinsics.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, models, register_model
 
-from tinynet.kernels.cpu.jit import CHECK_BOUNDS
+from tinynet.kernels.cpu.machine.hardware import CHECK_BOUNDS
+from tinynet.kernels.cpu.machine.jit import define_operator
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
@@ -57,23 +56,15 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def pointer_types(kind: Any) -> Any:
-    """The type with each array in it, at any depth of tuples, made a pointer."""
-    if isinstance(kind, types.BaseTuple):
-        members = [pointer_types(member) for member in kind]
-        return types.BaseTuple.from_types(members, getattr(kind, "instance_class", None))
-    return Pointer(kind.dtype) if isinstance(kind, types.Array) else kind
+@intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    """A pointer to integers, with no bounds."""
 
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        parts = [args[0], I64(0), I64(-1)] if CHECK_BOUNDS else args
+        return cgutils.pack_array(builder, [builder.inttoptr(x, I64.as_pointer()) for x in parts])
 
-def pointer_values(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.BaseTuple):
-        members = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)))
-        values = [pointer_values(context, builder, *member) for member in members]
-        return context.make_tuple(builder, pointer_types(kind), values)
-    if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder, value)
-        return make_pointer(builder, array.data, array.nitems)
-    return value
+    return Pointer(types.int64)(types.int64), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -131,27 +122,6 @@ def overwrite(_: Any, target: Any, source: Any, count: Any) -> Any:
         cgutils.raw_memcpy(builder, *ends, args[2], 4)
 
     return types.void(target, source, types.intp), emit
-
-
-def define_operator(function: Any, define: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
-    """Like `intrinsic`, but for an operator. It compiles far faster than `overload` does.
-
-    `define(*types)` gives the signature and the code, for operands that match one of `patterns`.
-    """
-
-    class Typer(AbstractTemplate):
-        key = function
-
-        def generic(self, args: Any, named: Any) -> Any:
-            matches = any(len(p) == len(args) and all(map(isinstance, args, p)) for p in patterns)
-            return define(*args)[0] if matches else None
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return define(*signature.args)[1](context, builder, signature, args)
-
-    infer_global(function, types.Function(Typer))
-    for pattern in patterns:
-        lower_builtin(function, *pattern)(lower)
 
 
 def moved(builder: Any, pointer: Any, offset: Any) -> Any:

@@ -14,8 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from tinynet.kernels.cpu.jit import LANES
-from tinynet.kernels.cpu.pointers import I32, I64, address_of, call, define_operator, moved
+from tinynet.kernels.cpu.machine.hardware import LANES
+from tinynet.kernels.cpu.machine.jit import define_operator
+from tinynet.kernels.cpu.machine.pointers import I32, I64, address_of, call, moved
 
 ELEMENTS = {types.float32: ir.FloatType(), types.uint32: I32, types.boolean: ir.IntType(1)}
 INDICES = ir.VectorType(I32, LANES)
