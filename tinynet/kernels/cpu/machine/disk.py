@@ -66,7 +66,7 @@ class Source:
             return [self.outline(member) for member in x]
         if isinstance(x, np.ndarray):
             return x.tolist()
-        is_plain = isinstance(x, int | float | str | np.generic | np.dtype)
+        is_plain = isinstance(x, int | float | str | slice | range | np.generic | np.dtype)
         return x if is_plain else getattr(x, "_fields", getattr(x, "__name__", None))
 
     def body(self, function: Any) -> Any:
