@@ -14,6 +14,9 @@ from tinynet.compiler.function import TARGETS
 
 free_bytes = 2**34
 is_capturing = False
+architecture = 90
+# The multiprocessors, and the most KB of shared memory for a block.
+GPUS = {61: (10, 48), 75: (40, 64), 86: (28, 99), 90: (132, 227), 120: (48, 99)}
 
 
 def transfer():
@@ -116,8 +119,11 @@ def get_default_memory_pool():
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(memGetInfo=lambda: (free_bytes, free_bytes)),
     Device=lambda: SimpleNamespace(
-        compute_capability="90",
-        attributes={"MultiProcessorCount": 132, "MaxSharedMemoryPerBlockOptin": 227 << 10},
+        compute_capability=str(architecture),
+        attributes={
+            "MultiProcessorCount": GPUS[architecture][0],
+            "MaxSharedMemoryPerBlockOptin": GPUS[architecture][1] << 10,
+        },
     ),
 )
 

@@ -1,7 +1,9 @@
 """What can be checked of the CUDA backend with no GPU, and what is particular to having one."""
 
+import re
 import sys
 from collections import Counter
+from functools import partial
 from operator import matmul
 from types import SimpleNamespace
 from unittest import mock
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 from cases import Case, collect
 from helpers import Spy, assert_agree, assert_same_bits, python
-from host_gpu import assert_compiles, built, needs_gpp, noting_launches
+from host_gpu import ARCHITECTURES, assert_compiles, built, needs_gpp, noting_launches, share_of
 
 import tinynet as tn
 from tinynet.backend import BackendError, setting
@@ -28,14 +30,15 @@ class DriverError(RuntimeError):
         self.status = status
 
 
-def broken_cupy(driver=None, compiler=None):
+def broken_cupy(driver=None, compiler=None, capability="75", oldest=75):
     def check(error):
         if error:
             raise error
 
     runtime = SimpleNamespace(getDeviceCount=lambda: check(driver), CUDARuntimeError=DriverError)
-    nvrtc = SimpleNamespace(getVersion=lambda: check(compiler))
-    return SimpleNamespace(cuda=SimpleNamespace(runtime=runtime, nvrtc=nvrtc))
+    nvrtc = SimpleNamespace(getSupportedArchs=lambda: check(compiler) or (oldest, 90, 120))
+    device = partial(SimpleNamespace, compute_capability=capability)
+    return SimpleNamespace(cuda=SimpleNamespace(runtime=runtime, nvrtc=nvrtc, Device=device))
 
 
 @pytest.mark.parametrize(
@@ -45,6 +48,10 @@ def broken_cupy(driver=None, compiler=None):
         (broken_cupy(driver=DriverError(35)), "needs NVIDIA's driver"),
         (broken_cupy(driver=DriverError(100)), "no GPU"),
         (broken_cupy(compiler=RuntimeError("libnvrtc.so")), r"needs NVRTC.*pip install"),
+        (broken_cupy(capability="61"), r'6\.1, .* than 7\.5.*pip install "\.\[cuda12\]"'),
+        (broken_cupy(capability="70"), r'7\.0, .* than 7\.5.*pip install "\.\[cuda12\]"'),
+        (broken_cupy(capability="35"), r"3\.5, .* than 7\.5\. Choose the numba"),
+        (broken_cupy(capability="37", oldest=50), r"3\.7, .* than 5\.0\. Choose the numba"),
     ],
 )
 def test_what_is_missing_is_named(module, message, monkeypatch):
@@ -54,6 +61,13 @@ def test_what_is_missing_is_named(module, message, monkeypatch):
     with pytest.raises(BackendError, match=message):
         tn.set_backend("cupy")
     assert tn.get_backend() == before
+
+
+@pytest.mark.parametrize(("capability", "oldest"), [("75", 75), ("61", 50), ("120", 75)])
+def test_a_gpu_that_nvrtc_knows_is_taken(capability, oldest, monkeypatch):
+    module = broken_cupy(capability=capability, oldest=oldest)
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    assert cuda.working_cupy() is module
 
 
 def test_a_backend_from_the_environment_never_falls_back():
@@ -98,8 +112,8 @@ def test_running_out_of_memory_names_the_batch_size(backend):
 
 
 @pytest.fixture
-def launches():
-    with noting_launches() as noted:
+def launches(request):
+    with noting_launches(getattr(request, "param", 90)) as noted:
         yield noted
 
 
@@ -125,6 +139,7 @@ def test_the_check_of_the_gradients_gives_the_right_answer_on_the_host(launches,
 
 
 @pytest.mark.in_ci
+@pytest.mark.parametrize("launches", ARCHITECTURES, indirect=True)
 def test_every_kernel_compiles(launches, rng):
     with setting(watcher=(spy := Spy())):
         for name, cases in collect("KERNEL_CASES").items():
@@ -145,8 +160,13 @@ def test_every_kernel_compiles(launches, rng):
     assert set(spy.kernels) == set(tn.backend.kernels)
 
     assert all(f"void {name}(" in code for name, code, _ in launches)
-    for code, options in {(code, options) for _, code, options in launches}:
-        assert_compiles(code, *options)
+    architecture = cupy_double.architecture
+    sources = {(code, options): name for name, code, options in launches if name != "add_up"}
+    for code, options in share_of(architecture, sources):
+        report = assert_compiles(architecture, code, *options)
+        if "void multiply(" in code:
+            assert ("mma.sync" in code) == (architecture >= 80)
+            assert architecture >= 80 or not re.search(r"[1-9]\d* bytes (spill|stack)", report)
 
 
 # Of a training step before there was a compiler. Each recipe has these, and those below.
@@ -191,6 +211,15 @@ def test_a_recipe_launches_no_more_than_before(name, launches):
     found = one_step(model, x, y, recipe.batch_size, launches)
     assert found["update"] == 1
     assert found <= Counter(SHARED.split()) + Counter(LAUNCHES[name])
+
+
+@pytest.mark.parametrize("launches", [61, 75], indirect=True)
+def test_a_step_before_ampere_has_nothing_that_breaks_a_graph(launches):
+    layers = tn.layers.Conv2D(64, 3, activation="relu"), tn.layers.Flatten(), tn.layers.Dense(512)
+    model = tn.Sequential([tn.Input((12, 12, 64)), *layers])  # each product is fit for cuBLAS
+    model.compile("sgd", "mse")
+    found = one_step(model, np.ones((384, 12, 12, 64)), np.ones((384, 512)), 128, launches)
+    assert found["multiply"] == 5
 
 
 class Attention(tn.Layer):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from cases import Case, collect, flatten
 from helpers import assert_agree
-from host_gpu import assert_compiles, built, needs_gpp
+from host_gpu import ARCHITECTURES, assert_compiles, built, needs_gpp, share_of
 
 import tinynet as tn
 from tinynet import ops
@@ -43,7 +43,7 @@ OWN = {
     "cell": [Case(cell, (3, 4, 5), (5, 5))],
     "distances": [Case(lambda x, c: ops.exp(-((x[:, None] - c) ** 2).mean(-1)), (9, 33), (10, 33))],
     "excite": [Case(lambda x: x * ops.sigmoid(x.max((1, 2), True)), (2, 7, 6, 3))],
-    "embedding": [Case(lambda table: table[np.arange(90).reshape(9, 10) % 7 - 2], (8, 5))],
+    "embedding": [Case(lambda table: table[np.arange(90).reshape(9, 10) % 7 - 2], (8, 5))] * 2,
     "long sums": [
         Case(lambda x: (x * x).sum(), (300, 70)),
         Case(lambda x: (x * x).sum(0), (1100, 500)),
@@ -51,6 +51,7 @@ OWN = {
 }
 CASES = flatten(collect("GRADIENT_CASES")) | {f"own {k}": v for k, v in flatten(OWN).items()}
 TYPES = {key: "float64" if i % 8 == 0 else "float32" for i, key in enumerate(CASES)}
+TYPES |= {"own embedding-0": "float32", "own embedding-1": "float64"}  # two atomic sums
 
 
 def value_and_slopes(function, xs):
@@ -98,10 +99,23 @@ def launch(names, tmp_path_factory):
 
 
 @pytest.mark.in_ci
-def test_every_loop_compiles(names):
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_loop_compiles(architecture, names):
     stores = {(Code(loop).lanes, store.how) for loop in names for store in loop.stores}
     assert stores >= {(1, "set"), (1, "scatter"), (1, "add"), (32, "add"), (32, "maximum")}
-    assert_compiles(source_of(names), "-std=c++17", "--fmad=false")
+    kinds = {
+        loop: (Code(loop).lanes, loop.stores[0].how, loop.dtypes[loop.stores[0].operand])
+        for loop in names
+    }
+    share = {loop: names[loop] for loop in share_of(architecture, kinds)}
+    assert_compiles(architecture, source_of(share), "-std=c++17", "--fmad=false")
+
+
+@pytest.mark.in_ci
+def test_atomic_sums_compile_before_pascal(names):
+    scatters = {loop: name for loop, name in names.items() if loop.stores[0].how == "scatter"}
+    assert {loop.dtypes[loop.stores[0].operand].name for loop in scatters} == {"float32", "float64"}
+    assert_compiles(50, source_of(scatters), "-std=c++17", "--fmad=false")
 
 
 @needs_gpp

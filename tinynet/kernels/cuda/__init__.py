@@ -19,9 +19,10 @@ KERNELS = {
 }
 INSTALL = (
     'In tinynet\'s folder, run: pip install ".[cuda13]" '
-    '(or ".[cuda12]", if nvidia-smi shows CUDA 12).'
+    '(or ".[cuda12]", if nvidia-smi shows CUDA 12 or the GPU is older than a T4 or a GTX 16).'
 )
 NO_DRIVER = 35  # cudaErrorInsufficientDriver
+OLDEST_FOR_CUDA_12 = 50  # compute capability 5.0, Maxwell
 
 
 @functools.cache
@@ -48,9 +49,19 @@ def working_cupy() -> Any:
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or choose the numba backend."
         ) from error
     try:
-        cupy.cuda.nvrtc.getVersion()
+        oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
     except (RuntimeError, OSError) as error:
         raise BackendError(
             f"The cupy backend needs NVRTC, CUDA's compiler, which is missing. {INSTALL}"
         ) from error
+    if (capability := int(cupy.cuda.Device().compute_capability)) < oldest:
+        remedy = (
+            "CUDA 12 can, whatever nvidia-smi shows. Its packages clash with these, so make a new "
+            'environment, and in tinynet\'s folder run: pip install ".[cuda12]"'
+        )
+        raise BackendError(
+            f"This GPU has compute capability {capability / 10}, and the installed CUDA compiles "
+            f"for nothing older than {oldest / 10}. "
+            + (remedy if capability >= OLDEST_FOR_CUDA_12 else "Choose the numba backend.")
+        )
     return cupy

@@ -35,6 +35,16 @@ DEVICE float relu(float x) { return x < 0 ? 0 : x; }  // keeps a NaN, which fmax
 
 DEVICE float negative_infinity() { return __int_as_float(0xff800000); }
 
+#if __CUDA_ARCH__ < 600  // it is built in from Pascal on
+DEVICE void atomicAdd(double* total, double x) {
+    unsigned long long *bits = (unsigned long long*)total, seen = *bits, expected;
+    do {
+        expected = seen;
+        seen = atomicCAS(bits, expected, __double_as_longlong(__longlong_as_double(expected) + x));
+    } while (seen != expected);
+}
+#endif
+
 DEVICE unsigned thread_number() { return blockIdx.x * 256 + threadIdx.x; }
 
 template <class T> DEVICE T warp_sum(T x) {

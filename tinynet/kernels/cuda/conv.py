@@ -12,7 +12,7 @@ from tinynet.kernels.cuda.dropout import dropout_arguments
 from tinynet.kernels.cuda.indexing import Geometry
 from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
 from tinynet.kernels.cuda.pool import pool_and_drop
-from tinynet.kernels.cuda.product import Finish, Operand, Product, has_tensor_cores, multiply
+from tinynet.kernels.cuda.product import Finish, Operand, Product, multiply
 from tinynet.kernels.registry import Result
 from tinynet.ops.windows import Window
 
@@ -55,7 +55,7 @@ def conv_block(
     rate: float = 0,
     key: Array = None,
 ) -> Result:
-    if not (has_tensor_cores() and accepts_conv(x, kernel, bias, window, activation, rate)):
+    if not accepts_conv(x, kernel, bias, window, activation, rate):
         return NotImplemented
     filters, is_relu, has_bias = kernel.shape[-1], activation is ops.relu, bias is not None
     shape = output_shape(x.shape, window, filters)

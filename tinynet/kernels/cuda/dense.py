@@ -8,7 +8,7 @@ from tinynet.kernels.accepts import accepts_dense
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda.dropout import dropout_arguments
 from tinynet.kernels.cuda.launch import LARGEST, pack_size, packed
-from tinynet.kernels.cuda.product import Finish, Operand, Product, has_tensor_cores, multiply
+from tinynet.kernels.cuda.product import Finish, Operand, Product, multiply
 from tinynet.kernels.registry import Result
 
 Job = tuple[Product, int]
@@ -51,7 +51,7 @@ def gradients_from(
 def dense_block(
     x: Array, kernel: Array, bias: Array, activation: Any, rate: float = 0, key: Array = None
 ) -> Result:
-    if not (has_tensor_cores() and accepts_dense(x, kernel, bias, activation, rate)):
+    if not accepts_dense(x, kernel, bias, activation, rate):
         return NotImplemented
     (inputs, units), rows = kernel.shape, x.size // len(kernel)
     if rows * units > LARGEST:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from tinynet import backend
 from tinynet.kernels.caches import cached
+from tinynet.kernels.cuda.launch import SHARED_BYTES
 
 WARPS = 8
 COSTS = (1.1439, 0.0197, 0.0104, 0.0406, 0.0468, -0.0536, 0.123, 0.0059, 1.4606, 2.8819)
+PLAIN_COSTS = (2.0, 0.09, 0.05, 0.08, 0.1, 0.5, 0.3, 0.0, 2.5, 15.0)
 
 
 class Layout(NamedTuple):
@@ -36,6 +38,7 @@ class Division(NamedTuple):
     turns: int
     stages: int = 2
     parts: int = 1
+    is_plain: bool = False  # with no tensor cores
 
     @property
     def sharers(self) -> int:
@@ -53,6 +56,12 @@ class Division(NamedTuple):
     def steps(self) -> int:
         return 16 * self.sharers * self.turns
 
+    @property
+    def blocks_in_registers(self) -> int:
+        """How many fit in a multiprocessor. A plain one keeps a stage there too."""
+        area = self.rows * self.columns * (1 + self.is_plain)
+        return 1 if area > 16 else 2 if area > 8 else 4
+
     def blocks(self, m: int, n: int) -> int:
         return math.ceil(m / self.height) * math.ceil(n / self.width) * self.parts
 
@@ -62,11 +71,16 @@ class Division(NamedTuple):
             (self.height, min(self.rows, 4)) if is_a else (self.width, min(self.columns, 4))
         )
         pitch = self.steps + (16 // run - self.steps) % (32 // run)
-        return pitch, lines * pitch if along_steps else self.steps * (lines + 2)
+        by_lines = along_steps and not self.is_plain
+        return pitch, lines * pitch if by_lines else self.steps * (lines + 2)
+
+    def planes(self, operand: Any) -> int:
+        """Tensor cores' stages hold the gates too."""
+        return 1 + (operand.is_gated and not self.is_plain)
 
     def stage_bytes(self, a: Any, b: Any) -> int:
         sides = ((a, True), (b, False))
-        return 4 * sum(self.plane(x.along_steps, is_a)[1] * (1 + x.is_gated) for x, is_a in sides)
+        return 4 * sum(self.plane(x.along_steps, is_a)[1] * self.planes(x) for x, is_a in sides)
 
     def shared_bytes(self, a: Any, b: Any) -> int:
         sums = 4 * self.sharers * self.height * (self.width + 4)
@@ -74,10 +88,17 @@ class Division(NamedTuple):
 
 
 @functools.cache
+def has_tensor_cores() -> bool:
+    """For TF32, which came with Ampere."""
+    return int(backend.xp.cuda.Device().compute_capability) >= 80
+
+
+@functools.cache
 def device_limits() -> tuple[int, int]:
     """The number of multiprocessors, and the shared memory that a block may have."""
     attributes = backend.xp.cuda.Device().attributes
-    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
+    room = attributes["MaxSharedMemoryPerBlockOptin"] if has_tensor_cores() else SHARED_BYTES
+    return attributes["MultiProcessorCount"], room
 
 
 def divisions(problem: Problem) -> list[Division]:
@@ -86,7 +107,7 @@ def divisions(problem: Problem) -> list[Division]:
     for tile, down, across, turns in itertools.product(tiles, (1, 2, 4, 8), (1, 2, 4), (1, 2)):
         if down * across > WARPS:
             continue
-        shape = Division(*tile, down, across, turns)
+        shape = Division(*tile, down, across, turns, is_plain=not has_tensor_cores())
         is_wasteful = (
             shape.width >= 2 * max(n, 8)
             or shape.height >= 2 * max(m, 16)
@@ -100,17 +121,19 @@ def divisions(problem: Problem) -> list[Division]:
             blocks = math.ceil(shape.blocks(m, n) * parts / processors)
             # Where blocks queue for a multiprocessor, they hide each other's waiting.
             most = min(room // 2 // shape.stage_bytes(a, b), 3 if blocks > 2 else 8)
-            stages = max(2, min(each + 1, most))
+            stages = 2 if shape.is_plain else max(2, min(each + 1, most))
             found.append(shape._replace(stages=stages, parts=math.ceil(rounds / each)))
     return sorted(set(found))
 
 
 def microseconds(division: Division, problem: Problem) -> float:
-    """A model fitted to an H100 by `benchmarks/fit_cuda_costs.py`.
+    """A model fitted to an H100 by `benchmarks/fit_cuda_costs.py`. `PLAIN_COSTS` are not
+    fitted, but estimated from a T4's rates.
 
     The choice depends on the shapes alone, never on a timing, so that runs repeat to the bit.
     """
-    return sum(cost * amount for cost, amount in zip(COSTS, work(division, problem), strict=True))
+    costs = PLAIN_COSTS if division.is_plain else COSTS
+    return sum(cost * amount for cost, amount in zip(costs, work(division, problem), strict=True))
 
 
 def work(d: Division, problem: Problem) -> tuple[float, ...]:
@@ -118,10 +141,9 @@ def work(d: Division, problem: Problem) -> tuple[float, ...]:
     (m, n, depth, a, b), (processors, room) = problem, device_limits()
     rounds, area = math.ceil(depth / d.steps / d.parts), d.rows * d.columns
     blocks = math.ceil(d.blocks(m, n) / processors)
-    by_registers = 1 if area > 16 else 2 if area > 8 else 4
-    waves = math.ceil(blocks / min(by_registers, room // d.shared_bytes(a, b)))
+    waves = math.ceil(blocks / min(d.blocks_in_registers, room // d.shared_bytes(a, b)))
     copies = d.height * (1 + a.is_gated) / a.pack + d.width * (1 + b.is_gated) / b.pack
-    reads = d.rows * (1 + a.is_gated) + d.columns * (1 + b.is_gated)
+    reads = d.rows * d.planes(a) + d.columns * d.planes(b)
     return (
         1,  # launch
         blocks * rounds * d.turns * area,  # multiply

@@ -13,6 +13,7 @@ from tinynet.kernels.cuda.expression import Symbol
 from tinynet.seeds import random_bits
 
 THREADS = 256
+SHARED_BYTES = 48 << 10  # a block has this much on every GPU, and has to ask for more
 LARGEST = 2**30  # elements in an array, since kernels index with 32 bits
 
 
@@ -39,7 +40,7 @@ def launch(kernel: Any, threads: int, *args: Any, shared_bytes: int = 0) -> None
     grid, values = (-(-threads // THREADS),), tuple(map(as_argument, args))
 
     def start() -> None:
-        if shared_bytes > 48 << 10:  # more than that has to be asked for
+        if shared_bytes > SHARED_BYTES:
             kernel.max_dynamic_shared_size_bytes = shared_bytes
         kernel(grid, (THREADS,), values, shared_mem=shared_bytes)
 

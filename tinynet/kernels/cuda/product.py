@@ -1,10 +1,8 @@
 """Describes matrix products to `product.cuh`, and runs them."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tinynet import backend
 from tinynet.backend import Array
 from tinynet.kernels.caches import cached
 from tinynet.kernels.cuda import dropout
@@ -69,6 +67,7 @@ class Product(NamedTuple):
             **division._asdict(),
             **self.finish._asdict(),
         }
+        del constants["is_plain"]  # it chooses a header
         return f"""
         struct Product {{
             static constexpr int {", ".join(f"{k.upper()} = {v:d}" for k, v in constants.items())};
@@ -77,19 +76,14 @@ class Product(NamedTuple):
         }};"""
 
 
-@functools.cache
-def has_tensor_cores() -> bool:
-    """TF32 came with Ampere. Older GPUs run the readable ops, on im2col and cuBLAS."""
-    return int(backend.xp.cuda.Device().compute_capability) >= 80
-
-
 @cached
 def kernels_for(product: Product, division: Division) -> tuple[Any, Any]:
     """The product's kernel, and the one that adds its parts. Their number is not in the code."""
     m, depth = product.m or "rows", product.depth or "rows"
     parts = "parts" if division.parts > 1 else 1
-    together = 1 if division.rows * division.columns > 16 else 2  # blocks, as registers allow
-    source = f"""{header("product")}
+    together = min(2, division.blocks_in_registers)
+    cores = "plain_cores" if division.is_plain else "tensor_cores"
+    source = f"""{header("operands")}{header(cores)}{header("product")}
     {product.source(division._replace(parts=0))}
     extern "C" __global__ __launch_bounds__(256, {together})
     void multiply({PARAMETERS}, float* c, int rows, int parts) {{
