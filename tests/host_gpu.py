@@ -47,7 +47,6 @@ struct { unsigned x; } blockIdx, threadIdx;
 #define __double_as_longlong(x) __builtin_bit_cast(long long, x)
 #define __longlong_as_double(x) __builtin_bit_cast(double, x)
 template <class T> T __shfl_xor_sync(unsigned, T, int);
-void atomicAdd(float* total, float x) { *total += x; }
 #define atomicCAS __sync_val_compare_and_swap
 """
 

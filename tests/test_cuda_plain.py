@@ -1,4 +1,5 @@
-"""The product for GPUs before Ampere. Its own code runs on the host, and is forced on any GPU."""
+"""GPUs before Ampere. Their kernels' own code runs on the host, and their product is forced on
+whatever GPU is at hand."""
 
 import itertools
 from contextlib import ExitStack
@@ -153,7 +154,7 @@ def test_a_model_trains_as_on_numpy(plain, digits):
     with tn.use_backend("numpy"):
         expected = trained(digits)
     loops = double_target.compiled if tn.backend.xp is cupy_double else target.compiled
-    names = "take_batch conv_block batch_norm dense_block hits tally halt_unless_finite update"
+    names = "take_batch conv_block dense_block hits tally halt_unless_finite update"
     with mock.patch.object(target, "compiled", loops), proving_kernels(*names.split()):
         for actual, wanted in zip(trained(digits), expected, strict=True):
             assert_agree(actual, wanted)

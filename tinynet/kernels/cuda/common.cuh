@@ -35,7 +35,7 @@ DEVICE float relu(float x) { return x < 0 ? 0 : x; }  // keeps a NaN, which fmax
 
 DEVICE float negative_infinity() { return __int_as_float(0xff800000); }
 
-#if __CUDA_ARCH__ < 600  // it is built in from Pascal on
+#if __CUDA_ARCH__ < 600  // the gradient of an index needs it, and it came with Pascal
 DEVICE void atomicAdd(double* total, double x) {
     unsigned long long *bits = (unsigned long long*)total, seen = *bits, expected;
     do {

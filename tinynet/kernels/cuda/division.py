@@ -56,12 +56,6 @@ class Division(NamedTuple):
     def steps(self) -> int:
         return 16 * self.sharers * self.turns
 
-    @property
-    def blocks_in_registers(self) -> int:
-        """How many fit in a multiprocessor. A plain one keeps a stage there too."""
-        area = self.rows * self.columns * (1 + self.is_plain)
-        return 1 if area > 16 else 2 if area > 8 else 4
-
     def blocks(self, m: int, n: int) -> int:
         return math.ceil(m / self.height) * math.ceil(n / self.width) * self.parts
 
@@ -141,7 +135,9 @@ def work(d: Division, problem: Problem) -> tuple[float, ...]:
     (m, n, depth, a, b), (processors, room) = problem, device_limits()
     rounds, area = math.ceil(depth / d.steps / d.parts), d.rows * d.columns
     blocks = math.ceil(d.blocks(m, n) / processors)
-    waves = math.ceil(blocks / min(d.blocks_in_registers, room // d.shared_bytes(a, b)))
+    held = area * (1 + d.is_plain)  # a plain block keeps a stage in registers too
+    by_registers = 1 if held > 16 else 2 if held > 8 else 4
+    waves = math.ceil(blocks / min(by_registers, room // d.shared_bytes(a, b)))
     copies = d.height * (1 + a.is_gated) / a.pack + d.width * (1 + b.is_gated) / b.pack
     reads = d.rows * d.planes(a) + d.columns * d.planes(b)
     return (

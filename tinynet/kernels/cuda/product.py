@@ -81,7 +81,8 @@ def kernels_for(product: Product, division: Division) -> tuple[Any, Any]:
     """The product's kernel, and the one that adds its parts. Their number is not in the code."""
     m, depth = product.m or "rows", product.depth or "rows"
     parts = "parts" if division.parts > 1 else 1
-    together = min(2, division.blocks_in_registers)
+    needs_registers = division.is_plain or division.rows * division.columns > 16
+    together = 1 if needs_registers else 2  # blocks in a multiprocessor, at least
     cores = "plain_cores" if division.is_plain else "tensor_cores"
     source = f"""{header("operands")}{header(cores)}{header("product")}
     {product.source(division._replace(parts=0))}
