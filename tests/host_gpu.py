@@ -29,6 +29,17 @@ needs_gpp = pytest.mark.skipif(
     not (shutil.which("g++") or os.environ.get("CI")), reason="needs g++"
 )
 
+
+def has_sanitizers():
+    command = ["g++", "-print-file-name=libasan.so"]  # which gives a bare name if there is none
+    return shutil.which("g++") and subprocess.check_output(command).startswith(b"/")
+
+
+needs_sanitizers = pytest.mark.skipif(
+    not (os.environ.get("CI") or has_sanitizers()),
+    reason="needs g++ with libasan",
+)
+
 ARCHITECTURES = (61, 75, 86, 120)  # GTX 10, T4, RTX 30 and RTX 50
 
 ENTRY = r"(?:KERNEL|__launch_bounds__\(.*\))\s+void (\w+)\("
@@ -96,7 +107,7 @@ class Sanitized:
         names = ", ".join(f"KERNEL_NAMED({x})" for x in re.findall(ENTRY, code))
         runner = Path(__file__).with_suffix(".cpp").read_text()
         source = INTRINSICS + runner.replace("THE_KERNELS", code).replace("THE_NAMES", names)
-        command = f"g++ -std=c++17 -w -fwrapv {SANITIZERS} -xc++ - -o".split()
+        command = f"g++ -std=c++17 -w -fwrapv -no-pie {SANITIZERS} -xc++ - -o".split()
         subprocess.run([*command, self.path], input=source, text=True, check=True)
 
     def __call__(self, grid, block, args, shared_mem):

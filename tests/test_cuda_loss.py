@@ -2,12 +2,12 @@
 
 import numpy as np
 from helpers import proving_kernels
-from host_gpu import needs_gpp, running_on_the_host
+from host_gpu import needs_sanitizers, running_on_the_host
 
 import tinynet as tn
 
 
-@needs_gpp
+@needs_sanitizers
 def test_a_masked_class_costs_nothing(rng, tmp_path):
     logits, labels = rng.normal(size=(4, 5)).astype("float32"), np.float32([0, 1, 2, 3])
     logits[1:, 4] = logits[3, 3] = -np.inf

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from cases import collect, flatten
 from helpers import assert_agree, proving_kernels
-from host_gpu import fresh_kernels, needs_gpp, noting_launches, running_on_the_host
+from host_gpu import fresh_kernels, needs_sanitizers, noting_launches, running_on_the_host
 
 import tinynet as tn
 from tinynet import ops
@@ -27,7 +27,7 @@ OTHERS = ("im2col", "col2im", "window_max", "normalized_exp", "softmax_crossentr
 CASES, OTHER_CASES = (
     flatten({name: collect("KERNEL_CASES")[name] for name in names}) for names in (PRODUCTS, OTHERS)
 )
-HOST = pytest.param("host", marks=needs_gpp)
+HOST = pytest.param("host", marks=needs_sanitizers)
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +170,7 @@ def test_steps_with_large_products_are_captured(plain, rng):
     assert sum(len(call.args[1]) for call in play.call_args_list) >= 18
 
 
-@needs_gpp
+@needs_sanitizers
 @pytest.mark.in_ci
 @pytest.mark.parametrize(("name", "case"), OTHER_CASES.values(), ids=OTHER_CASES)
 def test_the_other_kernels_agree_on_the_host(name, case, programs, rng):
@@ -178,7 +178,7 @@ def test_the_other_kernels_agree_on_the_host(name, case, programs, rng):
         assert_right(case, rng)
 
 
-@needs_gpp
+@needs_sanitizers
 @pytest.mark.in_ci
 @pytest.mark.parametrize(
     ("right", "wrong", "error"),

@@ -24,7 +24,8 @@ template <int LINES> DEVICE int by_steps(int line, int step) {
 // A pack that a thread copies into a stage. One that is not wanted becomes zeros.
 struct Copy {
     int line, step;  // within the stage
-    const float *source, *gate;
+    const float* source;
+    int index;  // within the operand's array, and its gates' `y`
     bool is_wanted;
 };
 
@@ -42,6 +43,6 @@ DEVICE void each_copy(Arguments in, int first, int lines, int k, int end, F f) {
         bool is_ones = Operand::is_ones(line), exists = is_ones | Operand::exists(line, step);
         bool is_wanted = (line < lines) & (step < end) & exists;
         const float* source = is_ones ? ONE.at : Operand::array(in) + index;
-        f(base / 256, Copy{i, s, source, in.y + index, is_wanted});
+        f(base / 256, Copy{i, s, source, index, is_wanted});
     }
 }

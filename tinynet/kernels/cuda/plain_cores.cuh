@@ -16,7 +16,7 @@ template <class Operand, int LINES, int STEPS, int N> struct Stage {
         each_copy<Operand, LINES, STEPS>(in, first, lines, k, end, [&](int n, Copy copy) {
             places[n] = by_steps<LINES>(copy.line, copy.step);
             values[n] = load<V>(copy.source, copy.is_wanted);
-            if (Operand::IS_GATED) gates[n] = load<V>(copy.gate, copy.is_wanted);
+            if (Operand::IS_GATED) gates[n] = load<V>(in.y + copy.index, copy.is_wanted);
         });
     }
 

@@ -43,9 +43,9 @@ template <class Operand, int LINES, int STEPS, int N> struct Stage {
     DEVICE void fill(float* stage, Arguments in, int first, int lines, int k, int end) {
         each_copy<Operand, LINES, STEPS>(in, first, lines, k, end, [&](int, Copy copy) {
             constexpr int V = Operand::PACK;
-            copy_async<V>(stage + at(copy.line, copy.step), copy.source, copy.is_wanted);
-            if (Operand::IS_GATED)
-                copy_async<V>(stage + PLANE + at(copy.line, copy.step), copy.gate, copy.is_wanted);
+            auto [i, s, source, index, is_wanted] = copy;
+            copy_async<V>(stage + at(i, s), source, is_wanted);
+            if (Operand::IS_GATED) copy_async<V>(stage + PLANE + at(i, s), in.y + index, is_wanted);
         });
     }
 
