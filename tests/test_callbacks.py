@@ -113,7 +113,7 @@ def test_a_path_that_cannot_be_written_fails_before_training(kind, name, data, t
     (tmp_path / "file").touch()
     (tmp_path / "folder.keras/backup.zip").mkdir(parents=True)
     model = classifier()
-    with pytest.raises(OSError, match=f"Cannot write .*{name}"):
+    with pytest.raises(OSError, match=f"Cannot write .*{name.replace('/', '.')}"):
         model.fit(*data, callbacks=[kind(tmp_path / name)])
     assert model.optimizer.iterations == 0
 
