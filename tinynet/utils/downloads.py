@@ -76,13 +76,16 @@ def download(url: str, path: Path, is_sound: Callable[[Path], bool]) -> None:
 
     import pooch
 
+    from tinynet.bars import Bar
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with draft_of(path) as arriving:
         if urlsplit(url).scheme == "file":
             urllib.request.urlretrieve(url, arriving)
         else:
             as_stored = {"Accept-Encoding": "identity"}
-            pooch.HTTPDownloader(progressbar=True, headers=as_stored)(url, str(arriving), None)
+            with Bar(total=1, unit="B", unit_scale=True, delay=0.1) as bar:  # pooch sets the total
+                pooch.HTTPDownloader(progressbar=bar, headers=as_stored)(url, str(arriving), None)
         if not is_sound(arriving):
             raise OSError("what arrived is not the expected file: its hash differs")
         replace(arriving, path)

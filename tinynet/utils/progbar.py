@@ -23,11 +23,11 @@ class Progbar:
         *,
         unit_name: str = "step",
     ) -> None:
-        from tqdm import tqdm
+        from tinynet.bars import Bar
 
         self.target, self.stateful_metrics, self.seen = target, set(stateful_metrics or ()), 0
         self.sums: dict[str, tuple[float, int]] = {}
-        self.bar = tqdm(
+        self.bar = Bar(
             total=target,
             unit=unit_name,
             file=sys.stdout,

@@ -63,10 +63,10 @@ class Workshop:
         # The largest go first, so that nobody is left waiting for one at the end.
         self.waiting = deque(sorted(sources, key=lambda unit: -sources[unit].size))
         with uninterrupted():
-            from tqdm import tqdm
+            from tinynet.bars import Bar
         announce()
         count = len(sources)
-        self.bar = tqdm(total=count, bar_format=BAR, position=0, leave=False, disable=count < 2)
+        self.bar = Bar(total=count, bar_format=BAR, position=0, leave=False, disable=count < 2)
 
     def run(self) -> dict[Unit, bytes]:
         helpers = min(THREADS - 1, len(self.sources) // UNITS_FOR_A_PROCESS)
