@@ -157,6 +157,15 @@ STACKS = {
 }
 
 
+@pytest.mark.parametrize("pool", [layers.MaxPooling2D, layers.AveragePooling2D])
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize("zeros", [1, 3])
+def test_a_pool_counts_the_zeros_around_its_input(pool, padding, zeros, rng, path):
+    """Older runtimes lose them unless the file prevents it, so `.ci/run` tries one."""
+    stack = [layers.Conv2D(2, 1), layers.ZeroPadding2D(zeros), pool(3, 2, padding)]
+    check(tn.Sequential([tn.Input((6, 6, 2)), *stack]), path, [floats(rng, 8, 6, 6, 2)])
+
+
 @pytest.mark.parametrize("name", STACKS)
 def test_lengths_that_are_not_fixed_stay_free(name, rng, path):
     model = tn.Sequential([tn.Input((None, None, 2)), *STACKS[name]()])

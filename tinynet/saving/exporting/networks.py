@@ -1,5 +1,6 @@
 """Convolution, pooling, enlarging and recurrence in ONNX's terms, where channels come first."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,19 @@ def biased_conv(g: Writer, x: Value, kernel: Value, bias: Value | None, window: 
     return channels_first(g, "Conv", x, turned(g, kernel), bias, **movement(x, window))
 
 
+def pool(g: Writer, kind: str, x: Value, window: Window) -> Value:
+    # ONNX Runtime, to 1.28 at least, merges zero padding into a pool, where the zeros then do not
+    # count. A node between the two prevents that.
+    apart = g("Max", x, x) if any(node.op_type == "Pad" for node in g.nodes) else x
+    return channels_first(g, kind, replace(x, name=apart.name), **movement(x, window))
+
+
 def window_max(g: Writer, x: Value, window: Window) -> Value:
-    return channels_first(g, "MaxPool", x, **movement(x, window))
+    return pool(g, "MaxPool", x, window)
 
 
 def window_mean(g: Writer, x: Value, window: Window) -> Value:
-    return channels_first(g, "AveragePool", x, **movement(x, window))
+    return pool(g, "AveragePool", x, window)
 
 
 def transposed_conv(
