@@ -28,7 +28,7 @@ ARGUMENTS = [
     lambda x: (x[0],),
     lambda x: (x, x * x),
     lambda x: (x[0], x[1]),
-    lambda x: (x, OTHER),
+    lambda x: (x, OTHER.copy()),  # to some functions it is `out`
     lambda x: (OTHER.copy(), x),
     lambda x: (x, 0),
     lambda x: (x, 1),

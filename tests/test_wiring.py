@@ -301,4 +301,5 @@ def test_plot_model(tmp_path):
     texts = [text.get_text() for text in figure.axes[0].texts]
     assert {r"\$x\$ (InputLayer)", "inner / a (Dense)", "Input: (None, 2), (None, 2)"} <= {*texts}
     assert texts.count("") == 3  # the arrows
-    assert Image.open(tmp_path / "model.png").height == round(figure.get_figheight() * 50)
+    height = Image.open(tmp_path / "model.png").height
+    assert abs(height - figure.get_figheight() * 50) < 1  # matplotlib 3.10 rounds down
