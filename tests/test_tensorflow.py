@@ -154,7 +154,7 @@ def test_training_goes_on_from_a_checkpoint(tmp_path):
     for _ in range(2):
         a.net.learn(a.adam)
         path = a.save(file_prefix=tmp_path / "new" / "ckpt")
-    assert tf.train.latest_checkpoint(tmp_path / "new") == path == f"{tmp_path}/new/ckpt-2"
+    assert tf.train.latest_checkpoint(tmp_path / "new") == path == str(tmp_path / "new/ckpt-2")
     b.restore(path).expect_partial()
     for each in (a, b):
         each.net.learn(each.adam)
