@@ -1,6 +1,7 @@
 """Every kernel and every op's compiled form, against the readable code that they replace."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -136,21 +137,31 @@ def test_each_op_and_layer_under_jit(name, case, dtype, kernel_backend, rng):
             assert_agree(actual, wanted, 1e-12 if actual.dtype == dtype == "float64" else 1e-5)
 
 
-def test_a_blank_patch_gives_exactly_the_bias(kernel_backend, rng):
-    x = np.zeros((8, 12, 12, 32), "float32")
-    x[:, 5, 6] = rng.normal(size=(8, 32))
-    y = tn.ops.conv(x, rng.normal(size=(3, 3, 32, 64)).astype("float32")).numpy()
-    assert np.count_nonzero(y) == 8 * 9 * 64
+@pytest.fixture(params=[(3, 3), (5, 5), (5, 3), (7, 7)], ids=str)
+def winograd_size(request, kernel_backend, monkeypatch):
+    from tinynet.kernels.cpu import winograd
+
+    monkeypatch.setattr(winograd, "transform_kernel", spy := Mock(wraps=winograd.transform_kernel))
+    yield request.param
+    assert spy.called == (kernel_backend == "numba")
 
 
-def test_flat_backgrounds(kernel_backend, rng):
+def test_a_blank_patch_gives_exactly_the_bias(winograd_size, rng):
+    x = np.zeros((8, 16, 16, 32), "float32")
+    x[:4, 7, 8], x[4:, 8, 7] = rng.normal(size=(2, 4, 32))
+    y = tn.ops.conv(x, rng.normal(size=(*winograd_size, 32, 64)).astype("float32")).numpy()
+    assert np.count_nonzero(y) == 8 * np.prod(winograd_size) * 64
+
+
+def test_flat_backgrounds(winograd_size, rng):
     x = np.tile(rng.normal(size=(8, 1, 1, 35)), (1, 17, 16, 1)).astype("float32")
     x[rng.random(x.shape) < 0.001] = 3
     x[0, 9:], x[1, :, 9:] = 1, 1  # alike along one axis only
-    arrays = [x, *(rng.normal(size=shape).astype("float32") for shape in [(3, 3, 35, 70), (70,)])]
+    shapes = [(*winograd_size, 35, 70), (70,)]
+    arrays = [x, *(rng.normal(size=shape).astype("float32") for shape in shapes)]
 
     def block(*xs):
-        return tn.ops.conv_block(*xs, tn.ops.Window.of(2, 3), tn.ops.relu)
+        return tn.ops.conv_block(*xs, tn.ops.Window.of(2, winograd_size), tn.ops.relu)
 
     for actual, expected in zip(outcome(block, arrays), readable(block, arrays), strict=True):
         assert_agree(actual, expected)

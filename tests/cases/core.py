@@ -34,6 +34,8 @@ KERNEL_CASES = {
         dense(300, 140, 101, density=0.05),
         dense(1100, 20, 50, density=0.1),
         dense(19, 3001, 16),
+        dense(150, 320, 200, density=0.3),  # the transposed inputs are copied
+        *(dense(20, 70, units, density=0.1) for units in (40, 48, 80, 96)),  # each sparse width
     ],
     "im2col": [Case(partial(ops.im2col, window=w), shape) for shape, w in WINDOWS],
     "col2im": [
@@ -57,6 +59,8 @@ KERNEL_CASES = {
         conv((37, 4, 4, 70), 1, 130, pool=(2, 2), rate=0.5),
         conv((3, 6, 6, 67), 3, 21, (1, 2), pool=(2, 1)),
         conv((6, 40, 9), 5, 24, 2, "same", pool=(2, 2)),
+        conv((2, 9, 9, 32), (2, 5), 64, pool=(2, 2)),
+        conv((2, 9, 9, 32), (1, 6), 64, pool=(2, 2)),
         conv((2, 5, 6, 7, 3), (2, 3, 2), 5, pool=(2, 2)),
         conv((2, 10, 10, 4), 3, 5, activation=ops.linear, pool=(3, 2, "same"), rate=0.2),
         # The CPU runs vectors along the pixels for these, forward or backward.
@@ -66,6 +70,10 @@ KERNEL_CASES = {
         # Winograd takes these on the CPU.
         conv((5, 26, 26, 32), 3, 64, pool=(2, 2), rate=0.25),
         conv((9, 7, 9, 43), 3, 75, 1, "same", activation=ops.linear),
+        # And these in pieces, as it does the gradient of the first's input.
+        conv((3, 9, 12, 37), 5, 43, 1, "same"),
+        conv((2, 21, 20, 19), (7, 5), 50, pool=(2, 2)),
+        conv((3, 12, 15, 33), (3, 7), 70, activation=ops.linear),
         # And the gradients of these, in bands: part tiles, several groups, and one long band.
         conv((9, 25, 21, 8), 3, 16, rate=0.2),
         conv((21, 11, 12, 19), 3, 37, 1, "same"),

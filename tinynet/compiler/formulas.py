@@ -65,6 +65,10 @@ EVERYWHERE: Formulas = {
 }
 
 
+def absolute(x: Array) -> Array:
+    return (x.view(np.int32) & 0x7FFFFFFF).view(np.float32)
+
+
 def split_exp(x: Array) -> tuple[Array, Array]:
     """(n, p) with exp(x) = 2**n * (1 + p)."""
     rounded = x * 1.4426950408889634 + ROUNDER
@@ -118,7 +122,7 @@ def erf(x: Array) -> Array:
     return np.where(abs(x) < 0.5, near, np.where(x < 0, -far, far))
 
 
-IN_FLOAT32: Formulas = {f.__name__: f for f in (exp, expm1, tanh, log, log1p, erf)}
+IN_FLOAT32: Formulas = {f.__name__: f for f in (absolute, exp, expm1, tanh, log, log1p, erf)}
 
 
 class Writer:
@@ -134,7 +138,7 @@ class Writer:
         raise NotImplementedError
 
     def apply(self, op: str, dtype: np.dtype, args: Sequence[Operand]) -> str:
-        formula = EVERYWHERE.get(op) or (dtype == np.float32 and self.in_float32.get(op))
+        formula = (dtype == np.float32 and self.in_float32.get(op)) or EVERYWHERE.get(op)
         if not formula:
             return self.instruction(op, dtype, args)
         names = {Value("input", (), kind): name for name, kind in args}

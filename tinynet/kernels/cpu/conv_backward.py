@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinynet.kernels.caches import cached
+from tinynet.kernels.cpu.ahead import QUEUE, Queue, emptied, expect
 from tinynet.kernels.cpu.conv_forward import beats_direct, convolve, cycles_of
 from tinynet.kernels.cpu.conv_plan import Gate, Geometry, Plan, crop, pad, plan_conv
 from tinynet.kernels.cpu.copying import add_column_sums, fill, transpose
@@ -27,9 +28,8 @@ from tinynet.kernels.cpu.machine.memory import NOTHING, empty
 from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.pool import Pooling, unpool_images
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.product import NO_FLOOR, Matrix, Pointer, Rows, plainly, product
 from tinynet.kernels.cpu.sparse import (
-    Coming,
     Marked,
     dense_cycles,
     mark_nonzeros,
@@ -78,10 +78,17 @@ def mostly_zero(g: Pointer, gate: Gate, size: int, plan: Plan, pooling: Pooling)
 
 @inner
 def add_kernel_gradient(
-    dw: Pointer, x: Pointer, dz: Pointer, rows: int, plan: Plan, scatter: Scatter, is_sparse: bool
+    dw: Pointer,
+    x: Pointer,
+    dz: Pointer,
+    rows: int,
+    plan: Plan,
+    scatter: Scatter,
+    is_sparse: bool,
+    ahead: Queue,
 ) -> None:
     """The sparse product gives dw transposed, as (filters, patch)."""
-    adding = Finish(True, False, dw, NO_FLOOR)
+    adding = plainly(True, dw, ahead)
     marks = on_stack(CHUNK, np.int64)
     chunk = CHUNK if is_sparse else max(CHUNK, 32 * CHUNK // plan.filters)
     for p in range(0, rows, chunk):
@@ -97,17 +104,22 @@ def add_kernel_gradient(
             by_filter = Marked(dz + (p * plan.filters + f), scatter.steps, plan.filters, marks)
             for k in range(0, plan.patch, plan.run):
                 sums, runs = Rows(dw + k, scatter.patch_rows + f), Rows(x + plan.taps[k], origins)
-                sparse_product(
-                    sums, by_filter, runs, filters, plan.run, depth, adding, Coming(0, x, 0)
-                )
+                sparse_product(sums, by_filter, runs, filters, plan.run, depth, adding)
 
 
 @inner
 def add_input_gradient(
-    dx: Pointer, w: Pointer, dz: Pointer, rows: int, plan: Plan, scatter: Scatter, is_sparse: bool
+    dx: Pointer,
+    w: Pointer,
+    dz: Pointer,
+    rows: int,
+    plan: Plan,
+    scatter: Scatter,
+    is_sparse: bool,
+    ahead: Queue,
 ) -> None:
     """`w` is the kernel transposed, as (filters, patch)."""
-    adding = Finish(True, False, dx, NO_FLOOR)
+    adding = plainly(True, dx, ahead)
     marks = on_stack(CHUNK, np.int64)
     deepest = FILTER_CHUNK if is_sparse else 4 * FILTER_CHUNK
     for p in range(0, rows, CHUNK):
@@ -121,9 +133,7 @@ def add_input_gradient(
                 weights = Rows(w + k, scatter.patch_rows + f)
                 if is_sparse:
                     sparse = Marked(slopes.data, slopes.rows, 1, marks)
-                    sparse_product(
-                        runs, sparse, weights, count, plan.run, depth, adding, Coming(0, w, 0)
-                    )
+                    sparse_product(runs, sparse, weights, count, plan.run, depth, adding)
                 else:
                     dense = Matrix(slopes.data, slopes.rows, scatter.steps)
                     product(runs, dense, weights, count, plan.run, depth, adding)
@@ -158,10 +168,15 @@ def backward(
     is_padded = padding.size != padding.padded_size
     fill(spare_x, plan.group * padding.padded_size * is_padded, 0.0)
 
-    first, end = share(job, images, 1)
+    (first, end), ahead = share(job, images, 1), on_stack(QUEUE, np.int64)
     for n in range(first, end, plan.group):
         count, at = min(plan.group, end - n), n * y_rows * filters
         dz, rows = g + at, count * plan.positions
+        coming, following = min(plan.group, end - n - count), at + count * y_rows * filters
+        expect(emptied(ahead), x + (n + count) * padding.size, needs[1] * coming * padding.size)
+        expect(ahead, y + following, is_relu * coming * y_rows * filters)
+        expect(ahead, g + following, coming * y_rows * filters)
+        expect(ahead, dx + n * padding.size, needs[0] * count * padding.size)
         if is_relu:
             undo_relu(spare_g, dz, y + at, count * y_rows * filters, scale)
             dz = spare_g
@@ -173,11 +188,11 @@ def backward(
             if is_padded:
                 pad(spare_x, x, Gate(x, False, 1.0), n, count, padding)
             source = spare_x if is_padded else x + n * padding.size
-            add_kernel_gradient(dw, source, dz, rows, plan, scatter, is_sparse)
+            add_kernel_gradient(dw, source, dz, rows, plan, scatter, is_sparse, ahead)
         if needs[0]:
             target = own(spare[4], job) if is_padded else dx + n * padding.size
             fill(target, count * padding.padded_size, 0.0)
-            add_input_gradient(target, turned_kernel, dz, rows, plan, scatter, is_sparse)
+            add_input_gradient(target, turned_kernel, dz, rows, plan, scatter, is_sparse, ahead)
             if is_padded:
                 crop(dx + n * padding.size, target, count, padding)
     if is_sparse:

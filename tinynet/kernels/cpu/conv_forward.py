@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinynet.kernels.cpu import planar, winograd
+from tinynet.kernels.cpu.ahead import QUEUE, emptied, expect
 from tinynet.kernels.cpu.conv_plan import NO_GATE, Gate, Geometry, Plan, pad, plan_conv
 from tinynet.kernels.cpu.copying import fill
 from tinynet.kernels.cpu.dense import NO_DROPOUT
@@ -12,6 +13,7 @@ from tinynet.kernels.cpu.dropout import drop
 from tinynet.kernels.cpu.machine.hardware import LANES
 from tinynet.kernels.cpu.machine.jit import inner
 from tinynet.kernels.cpu.machine.memory import empty
+from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.planar import Planes, convolve_planes, plan_planes
 from tinynet.kernels.cpu.pool import NO_POOLING, Pooling, pool_images
@@ -29,7 +31,7 @@ def convolve_directly(
     for k in range(0, plan.patch, DEPTH_BLOCK):
         depth = min(DEPTH_BLOCK, plan.patch - k)
         floor = finish.floor if k + depth == plan.patch else NO_FLOOR
-        step = Finish(k > 0, finish.add_bias and k == 0, finish.bias, floor)
+        step = Finish(k > 0, finish.add_bias and k == 0, finish.bias, floor, finish.ahead)
         patches, weights = Matrix(x, plan.origins, plan.taps + k), Rows(w, plan.filter_rows + k)
         rows = images * plan.positions
         product(Rows(y, plan.filter_rows), patches, weights, rows, plan.filters, depth, step)
@@ -49,7 +51,8 @@ def forward(
 ) -> None:
     """A method whose plan is None is left out of the machine code."""
     y, winners, x, w, gate = arrays
-    (finish, dropping), padding = ending, plan.padding
+    (given, dropping), padding, ahead = ending, plan.padding, on_stack(QUEUE, np.int64)
+    finish = Finish(False, given.add_bias, given.bias, given.floor, ahead)
     spare_x, spare_z, room = own(spare[0], job), own(spare[1], job), own(spare[2], job)
     y_size = (pooling.positions if pooling.tap_count else plan.positions) * plan.filters
     copies = padding.size != padding.padded_size or gate.is_relu or planes is not None
@@ -60,6 +63,14 @@ def forward(
         count, at = min(plan.group, end - n), n * y_size
         if copies:
             pad(spare_x, x, gate, n, count, padding)
+        coming = min(plan.group, end - n - count)
+        expect(
+            emptied(ahead),
+            gate.y + (n + count) * padding.size,
+            gate.is_relu * coming * padding.size,
+        )
+        expect(ahead, x + (n + count) * padding.size, coming * padding.size)
+        expect(ahead, y + (at + count * y_size), coming * y_size)
         source = spare_x if copies else x + n * padding.size
         z = spare_z if pooling.tap_count else y + at
         if tiling is not None:
@@ -94,8 +105,11 @@ def convolve(
 ) -> None:
     plan, tiling, planes = plan_conv(geometry), plan_tiling(geometry, len(x)), plan_planes(geometry)
     if tiling:
-        size, plain, kernel = kernel.size // 9, kernel, empty(16 * kernel.size // 9)
-        winograd.transform_kernel(task_count(2 * size, size), kernel, plain, size)
+        size, plain = tiling.channels * plan.filters, kernel
+        kernel = empty(16 * tiling.depth * plan.filters)
+        winograd.transform_kernel(
+            task_count(kernel.size // 8, size), kernel, plain, size, tiling.pieces
+        )
     spare = scratch(
         plan.group * plan.padding.padded_size
         + LANES * (geometry.image[-1] + 1),  # see convolve_planes

@@ -18,6 +18,8 @@ from tinynet.kernels.cpu.windows import pixels_in_run
 from tinynet.ops.windows import Window
 
 GROUP_POSITIONS = 400  # small images are taken several at a time, to fill the products' tiles
+GROUP_FLOATS = 1 << 15  # but no more than stay in the second-level cache, with their copies
+FEWEST_POSITIONS = 96
 
 
 class Padding(NamedTuple):
@@ -76,7 +78,8 @@ def padding_of(image: Shape, padded: Shape, corner: Sequence[int]) -> Padding:
 def plan_conv(geometry: Geometry) -> Plan:
     (image, window, margins, filters), padded = geometry, geometry.padded
     positions = math.prod(geometry.positions)
-    group = max(1, GROUP_POSITIONS // positions)
+    fitting = max(GROUP_FLOATS // math.prod(padded), -(-FEWEST_POSITIONS // positions))
+    group = max(1, min(GROUP_POSITIONS // positions, fitting))
     taps = (window_taps((1, *padded), window)[:, None] + np.arange(image[-1])).ravel()
     return Plan(
         group,

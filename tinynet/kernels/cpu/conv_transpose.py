@@ -9,15 +9,17 @@ import numpy as np
 from tinynet import ops
 from tinynet.autodiff import Shape
 from tinynet.kernels.caches import cached
+from tinynet.kernels.cpu.ahead import QUEUE, emptied
 from tinynet.kernels.cpu.conv_backward import turn
 from tinynet.kernels.cpu.copying import add_column_sums, fill
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
 from tinynet.kernels.cpu.dropout import undo_relu
 from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
 from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.mixing import Links, Mix, mix_image, tabulate
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, plainly, product
 from tinynet.kernels.cpu.tables import pitches
 from tinynet.kernels.registry import Result
 from tinynet.ops.conv_transpose import kept_part
@@ -61,7 +63,7 @@ def forward(
 ) -> None:
     """`w` is (channels, patch)."""
     positions, channels, patch, paint, gather, steps, channel_rows, patch_rows = plan
-    patches, plain = Rows(own(room, job), patch_rows), Finish(False, False, w, NO_FLOOR)
+    patches, plain = Rows(own(room, job), patch_rows), plainly(False, w, finish.ahead)
     first, end = share(job, images, 1)
     for n in range(first, end):
         image = Matrix(x + n * positions * channels, channel_rows, steps)
@@ -88,7 +90,8 @@ def backward(
     positions, channels, patch, paint, gather, steps, channel_rows, patch_rows = plan
     filters, y_size = paint.channels, gather.input_size
     patches, gated = own(rooms[0], job), own(rooms[1], job)
-    plain, adding = Finish(False, False, w, NO_FLOOR), Finish(True, False, w, NO_FLOOR)
+    ahead = emptied(on_stack(QUEUE, np.int64))
+    plain, adding = plainly(False, w, ahead), plainly(True, w, ahead)
     dw = partials + job.task * (patch * channels + filters)
     fill(dw, patch * channels + filters, 0.0)
     first, end = share(job, images, 1)

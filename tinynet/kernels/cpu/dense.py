@@ -8,17 +8,17 @@ import numpy as np
 from tinynet import ops
 from tinynet.kernels.accepts import accepts_dense
 from tinynet.kernels.caches import cached
+from tinynet.kernels.cpu.ahead import QUEUE, Queue, emptied, expect_block
 from tinynet.kernels.cpu.copying import add_column_sums, copy, fill, fill_offsets, transpose
 from tinynet.kernels.cpu.dropout import drop, dropout_settings, undo_relu
 from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
-from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.jit import inline, inner
 from tinynet.kernels.cpu.machine.memory import NOTHING, empty
 from tinynet.kernels.cpu.machine.pointers import clear, on_stack
 from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
 from tinynet.kernels.cpu.machine.vectors import at_least, load, store
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
 from tinynet.kernels.cpu.sparse import (
-    Coming,
     Marked,
     mark_nonzeros,
     mark_nonzeros_across,
@@ -30,8 +30,10 @@ from tinynet.kernels.registry import Result
 ROWS, COLUMNS = 256, 128  # of `c` at a time
 PANEL = 8192  # floats of `b` at a time, which fit the first-level cache
 DEEPEST = 256
-CACHED = 1 << 18  # floats in a second-level cache
+NEAR = 1 << 16  # floats; smaller operands are in the cache already
 MARKS = ROWS * DEEPEST // 64
+A_PITCH = ROWS + 16  # an odd number of cache lines
+A_BLOCK = A_PITCH * DEEPEST // 4
 BY_ROWS, BY_COLUMNS, BY_DEPTH = range(3)
 
 
@@ -70,6 +72,15 @@ def mark(marks: Pointer, a: Matrix, is_transposed: bool, m: int, depth: int) -> 
     return mark_nonzeros(marks, Rows(a.data, a.rows), m, depth)
 
 
+@inline
+def expect_part(ahead: Queue, matrix: Pointer, sizes: Any, is_transposed: bool, span: Any) -> None:
+    (height, width), (top, left, rows, columns) = sizes, span
+    if is_transposed:
+        expect_block(ahead, matrix + (left * height + top), columns, rows, height)
+    else:
+        expect_block(ahead, matrix + (top * width + left), rows, columns, width)
+
+
 @parallel
 def multiply_blocks(
     job: Job, c: Pointer, a: Pointer, b: Pointer, shape: Shape, finish: Finish, dropping: Any
@@ -84,36 +95,52 @@ def multiply_blocks(
     b_pitch, width = depth if b_is_transposed else n, min(COLUMNS, end_column - first_column)
     deepest = DEEPEST if width <= 32 else DEEPEST // 2 if width <= 64 else DEEPEST // 4
     # Rows far apart share a few cache sets, so a block that is used often is worth copying.
+    copies_a = a_is_transposed and m % 64 == 0 and width > 64
     copies_b = n > width and end_row - first_row >= 24
-    # A copy streams its block in. Without one, a large operand has to be asked for in advance.
-    is_forward = not (a_is_transposed or b_is_transposed)
-    looks_ahead = is_forward and n == width and (m + n) * depth > CACHED
+    looks_ahead = (m + n) * depth >= NEAR and m > 4
 
+    a_step, a_spare = A_PITCH if copies_a else a_across, on_stack(A_BLOCK, np.float32)
     a_rows = fill_offsets(on_stack(ROWS, np.intp), min(m, ROWS), a_down)
-    a_columns = fill_offsets(on_stack(DEEPEST, np.intp), min(depth, deepest), a_across)
+    a_columns = fill_offsets(on_stack(DEEPEST, np.intp), min(depth, deepest), a_step)
     b_spare = Rows(on_stack(PANEL, np.float32), on_stack(DEEPEST, np.intp))
     c_rows = fill_offsets(on_stack(ROWS, np.intp), min(m, ROWS), n)
-    marks = on_stack(MARKS, np.int64)
+    marks, ahead = on_stack(MARKS, np.int64), emptied(on_stack(QUEUE, np.int64))
+    unmarked = 0  # blocks that are taken as dense, since the last one looked at clearly was
 
     for top in range(first_row, end_row, ROWS):
         rows = min(ROWS, end_row - top)
         for k in range(first_k, end_k, deepest):
-            deep = min(deepest, end_k - k)
-            a_block = Matrix(a + (top * a_down + k * a_across), a_rows, a_columns)
-            is_sparse = (width > LANES and deep >= 8) and sparse_is_faster(
-                mark(marks, a_block, a_is_transposed, rows, deep), rows, width, deep
-            )
-            more = min(deepest, end_k - k - deep) if looks_ahead else 0
-            coming = Coming(more, b + (k + deep) * n, -(-more * n // (16 * rows)) * 16)
+            deep, corner = min(deepest, end_k - k), a + (top * a_down + k * a_across)
+            for i in range(deep if copies_a else 0):
+                copy(a_spare + i * A_PITCH, corner + i * m, rows)
+            a_block = Matrix(a_spare if copies_a else corner, a_rows, a_columns)
+            is_sparse, unmarked = False, unmarked - 1
+            if width > LANES and deep >= 8 and unmarked < 0:
+                nonzeros = mark(marks, a_block, a_is_transposed, rows, deep)
+                is_sparse = sparse_is_faster(nonzeros, rows, width, deep)
+                unmarked = 0 if sparse_is_faster(nonzeros * 2 // 3, rows, width, deep) else 3
             floor = finish.floor if k + deep == end_k else NO_FLOOR
             for left in range(first_column, end_column, COLUMNS):
                 columns = min(COLUMNS, end_column - left)
                 span, c_block = (k, left, deep, columns), Rows(c + (top * n + left), c_rows)
                 b_block = block_of(b, b_pitch, b_is_transposed, span, copies_b, b_spare)
-                step = Finish(k > first_k, finish.add_bias and k == 0, finish.bias + left, floor)
+                if looks_ahead:  # to the next panel of `b`, and any new block of `a` or `c`
+                    is_last = left + columns == end_column
+                    at_k, at = (k + deep, first_column) if is_last else (k, left + columns)
+                    down, across = min(deepest, end_k - at_k), min(COLUMNS, end_column - at)
+                    emptied(ahead)
+                    expect_part(
+                        ahead, c, (m, n), False, (top, at, rows * (at_k == first_k), across)
+                    )
+                    expect_part(
+                        ahead, a, (m, depth), a_is_transposed, (top, at_k, rows * is_last, down)
+                    )
+                    expect_part(ahead, b, (depth, n), b_is_transposed, (at_k, at, down, across))
+                add_bias = finish.add_bias and k == 0
+                step = Finish(k > first_k, add_bias, finish.bias + left, floor, ahead)
                 if is_sparse:
-                    marked = Marked(a_block.data, a_rows, a_across, marks)
-                    sparse_product(c_block, marked, b_block, rows, columns, deep, step, coming)
+                    marked = Marked(a_block.data, a_rows, a_step, marks)
+                    sparse_product(c_block, marked, b_block, rows, columns, deep, step)
                 else:
                     product(c_block, a_block, b_block, rows, columns, deep, step)
         if dropping[1]:
@@ -132,7 +159,7 @@ def plan(m: int, n: int, depth: int, a_is_transposed: bool, b_is_transposed: boo
     moved = {
         BY_ROWS: a / 2 * a_is_transposed + b,
         BY_COLUMNS: a + b * (not b_is_transposed) + c / 2 if n >= 64 * THREADS else math.inf,
-        BY_DEPTH: a / 2 * (not a_is_transposed) + b * b_is_transposed + c * THREADS,
+        BY_DEPTH: a / 2 * (not a_is_transposed) + b * b_is_transposed + c * (THREADS - 0.5),
     }
     split = min(moved, key=moved.__getitem__)
     most = {BY_ROWS: -(-m // 8), BY_COLUMNS: n // 64, BY_DEPTH: -(-depth // 64)}[split]

@@ -3,6 +3,9 @@ into coefficients, and a second pass applies them.
 
 Several rows of x are taken as one line, with the coefficients repeated along it, so that the
 registers are full whatever the number of channels.
+
+In a compiled training step the layer is taken in parts, because generated loops sum and
+differentiate as fast as this does. Only `standardize`'s forward pass then runs here.
 """
 
 import math

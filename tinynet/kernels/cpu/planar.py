@@ -17,7 +17,7 @@ from tinynet.kernels.cpu.machine.hardware import LANES
 from tinynet.kernels.cpu.machine.jit import inner
 from tinynet.kernels.cpu.machine.vectors import transpose_square
 from tinynet.kernels.cpu.product import Finish, Matrix, Pointer, Rows, product
-from tinynet.kernels.cpu.sparse import Coming, Marked, sparse_product
+from tinynet.kernels.cpu.sparse import Marked, sparse_product
 from tinynet.kernels.cpu.tables import window_taps
 
 
@@ -76,10 +76,10 @@ def convolve_planes(
     for f in range(filters):
         fill(sums + f * pitch, n, finish.bias[f] if finish.add_bias else np.float32(0))
     target, b = Rows(sums, plan.plane_rows), Rows(planes, plan.shifts)
-    adding = Finish(True, False, w, finish.floor)
+    adding = Finish(True, False, w, finish.floor, finish.ahead)
     if filters == 1:  # the sparse product's tile is a single row
         weights = Marked(w, plan.steps, 1, plan.all_marks)
-        sparse_product(target, weights, b, filters, n, plan.patch, adding, Coming(0, w, 0))
+        sparse_product(target, weights, b, filters, n, plan.patch, adding)
     else:
         product(target, Matrix(w, plan.steps, plan.filter_rows), b, filters, n, plan.patch, adding)
 

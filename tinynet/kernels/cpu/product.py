@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinynet.kernels.cpu.ahead import Queue, fetch_some
 from tinynet.kernels.cpu.machine.hardware import LANES, REGISTERS
 from tinynet.kernels.cpu.machine.jit import inline, inner
 from tinynet.kernels.cpu.machine.pointers import on_stack
@@ -29,6 +30,8 @@ TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a tile of 6 rows
 TILE_WIDTH = TILE_REGISTERS * LANES
 WOVEN = 512 * LANES  # floats of `b`, with its rows interleaved in pairs
 NO_FLOOR = -np.inf
+STRETCH = 64  # steps of a sum between two bursts of fetching
+NOTHING_AHEAD = np.zeros(1, np.int64)
 
 
 class Rows(NamedTuple):
@@ -49,10 +52,16 @@ class Finish(NamedTuple):
     add_bias: bool
     bias: Pointer
     floor: float  # 0 for ReLU
+    ahead: Queue = NOTHING_AHEAD  # what to fetch meanwhile
 
 
 FLOATS, OFFSETS = np.empty(0, np.float32), np.empty(0, np.intp)
 ROWS, PLAIN = Rows(FLOATS, OFFSETS), Finish(False, False, FLOATS, NO_FLOOR)
+
+
+@inline
+def plainly(accumulate: bool, anything: Pointer, ahead: Queue) -> Finish:
+    return Finish(accumulate, False, anything, NO_FLOOR, ahead)
 
 
 @inline
@@ -83,18 +92,22 @@ def tiles(
         a5, a6 = a.data + rows[min(5, last)], a.data + rows[min(6, last)]
         a7 = a.data + rows[min(7, last)]
         y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = starting_value(zeros, j, count, finish)
-        for k in range(depth):
-            keep_order()
-            column, row = a.columns[k], load_like(b_data + b.rows[k], count, zeros)
-            y0 += a0[column] * row
-            y1 += a1[column] * row
-            y2 += a2[column] * row
-            y3 += a3[column] * row
-            y4 += a4[column] * row
-            y5 += a5[column] * row
-            if is_tall:
-                y6 += a6[column] * row
-                y7 += a7[column] * row
+        for start in range(0, depth, STRETCH):
+            end = min(start + STRETCH, depth)
+            # A line for every 12 cycles or so, which is what memory can give.
+            fetch_some(finish.ahead, (end - start) * (registers_in(zeros) + 1) * 3 // 16)
+            for k in range(start, end):
+                keep_order()
+                column, row = a.columns[k], load_like(b_data + b.rows[k], count, zeros)
+                y0 += a0[column] * row
+                y1 += a1[column] * row
+                y2 += a2[column] * row
+                y3 += a3[column] * row
+                y4 += a4[column] * row
+                y5 += a5[column] * row
+                if is_tall:
+                    y6 += a6[column] * row
+                    y7 += a7[column] * row
         put(c_data + c.rows[i], count, y0, finish)
         if last >= 1:
             put(c_data + c.rows[i + 1], count, y1, finish)
@@ -139,6 +152,7 @@ def paired_tiles(
         a3, a4, a5 = a.data + rows[3 * step], a.data + rows[4 * step], a.data + rows[5 * step]
         a6, a7 = a.data + rows[6 * step], a.data + rows[7 * step]
         y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = start
+        fetch_some(finish.ahead, min(depth, STRETCH) // 2)
         for k in range(depth if pairs_rows else depth // 2):
             keep_order()
             if pairs_rows:

@@ -9,6 +9,7 @@ from tinynet import ops
 from tinynet.autodiff import Shape
 from tinynet.backend import mode
 from tinynet.kernels.caches import cached
+from tinynet.kernels.cpu.ahead import QUEUE, Queue, emptied, expect
 from tinynet.kernels.cpu.cells import GRU, LSTM, SIMPLE, Kind, advance, retreat
 from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
 from tinynet.kernels.cpu.dense import NO_DROPOUT, add_up
@@ -16,8 +17,9 @@ from tinynet.kernels.cpu.dropout import drop, dropout_settings
 from tinynet.kernels.cpu.machine.hardware import LANES, THREADS
 from tinynet.kernels.cpu.machine.jit import inline, inner
 from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, plainly, product
 from tinynet.kernels.registry import Result
 from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
 
@@ -113,10 +115,14 @@ def run_group(
 
     kernel = Rows(weights, plan.packed_rows)
     recurrent_kernel = Rows(weights + features * plan.packed_rows[1], plan.packed_rows)
-    from_x = Finish(False, given.has_bias, given.bias, NO_FLOOR)
-    from_h = Finish(cell != GRU, given.has_bias and cell == GRU, given.bias + width, NO_FLOOR)
+    ahead = on_stack(QUEUE, np.int64)
+    from_x = Finish(False, given.has_bias, given.bias, NO_FLOOR, ahead)
+    from_h = Finish(
+        cell != GRU, given.has_bias and cell == GRU, given.bias + width, NO_FLOOR, ahead
+    )
     for t in range(plan.steps):
         following = records + (rows * pitch if plan.slots > 1 else 0)
+        expect(emptied(ahead), following, rows * pitch * (plan.slots > 1))
         x = given.x + (plan.steps - 1 - t if plan.backwards else t) * features
         for i in range(rows):
             source = x + (first + i) * plan.x_rows[1]
@@ -157,11 +163,11 @@ def forward(
 
 @inner
 def add_weight_gradients(
-    partial: Pointer, records: Pointer, dz: Pointer, depth: int, plan: Plan
+    partial: Pointer, records: Pointer, dz: Pointer, depth: int, plan: Plan, ahead: Queue
 ) -> None:
     """`partial` holds the gradients of the kernel, the recurrent kernel, and the biases."""
     features, units, width = plan.features, plan.kind.units, plan.width
-    adding, biases = Finish(True, False, dz, NO_FLOOR), partial + (features + units) * width
+    adding, biases = plainly(True, dz, ahead), partial + (features + units) * width
     for top, count, record_at, z_at in (
         (0, features, plan.x_at, 0),
         (features, units, 0, plan.echo_at),
@@ -185,13 +191,15 @@ def rewind_group(
     for i in range(rows if plan.outputs > plan.steps else 0):
         copy(d_carry + i * units, g + (i * plan.outputs + plan.steps) * units, units)
 
-    span, plain = DEPTH // rows, Finish(False, False, dz, NO_FLOOR)
+    ahead = on_stack(QUEUE, np.int64)
+    span, plain = DEPTH // rows, plainly(False, dz, ahead)
     recurrent_kernel, kernel = (
         Rows(turned, plan.turned_rows),
         Rows(turned + units, plan.turned_rows),
     )
     for t in range(plan.steps - 1, -1, -1):
         now, dz_now = records + t * plan.record_rows[rows], dz + plan.z_rows[t % span * rows]
+        expect(emptied(ahead), now + -plan.record_rows[rows], plan.record_rows[rows] * (t > 0))
         for i in range(rows):
             if output_of(t, plan) >= 0:
                 add_to(dh + i * units, g + (i * plan.outputs + output_of(t, plan)) * units, units)
@@ -210,7 +218,7 @@ def rewind_group(
                 row = target + plan.x_rows[i]
                 copy_dropped(row, row, first + i, features, drops[0])
         if t % span == 0:
-            add_weight_gradients(partial, now, dz, min(span, plan.steps - t) * rows, plan)
+            add_weight_gradients(partial, now, dz, min(span, plan.steps - t) * rows, plan, ahead)
     if plan.kind.cell == GRU:
         add_to(dh, d_carry, rows * units)
 

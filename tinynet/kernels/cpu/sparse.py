@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from tinynet.kernels.cpu.ahead import fetch_some
 from tinynet.kernels.cpu.machine.hardware import LANES
 from tinynet.kernels.cpu.machine.jit import inner
-from tinynet.kernels.cpu.machine.pointers import on_stack, prefetch_far
+from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.units import shared
 from tinynet.kernels.cpu.machine.vectors import (
     count_bits,
     filled,
     load,
     load_like,
+    registers_in,
     store,
     to_bits,
     where,
@@ -31,6 +33,7 @@ from tinynet.kernels.cpu.product import (
 )
 
 BOTH_HALVES = 2 * LANES
+WIDEST = 12  # registers of sums
 
 
 class Marked(NamedTuple):
@@ -38,15 +41,6 @@ class Marked(NamedTuple):
     rows: Pointer
     step: int  # from one column to the next
     marks: Pointer  # see `mark_nonzeros`
-
-
-class Coming(NamedTuple):
-    """What the next product will read. A sparse one reads in an order that no hardware predicts, so
-    with each row it asks for this many floats of `b`, and of what follows that row of `a`."""
-
-    a_floats: int
-    b: Pointer
-    b_floats: int
 
 
 @inner
@@ -95,7 +89,7 @@ def sparse_cycles(nonzeros: float, words: float, n: int) -> float:
     """The sparse product loads a register for each multiply-add, has fewer sums in flight, and
     mispredicts a branch for each word of marks."""
     registers = (n + LANES - 1) // LANES
-    passes = (registers + 7) // 8
+    passes = -(-registers // WIDEST)
     return nonzeros * max(4.5 * passes, 0.9 * registers) + 20 * words * passes
 
 
@@ -115,7 +109,6 @@ def sparse_rows(
     count: int,
     depth: int,
     finish: Finish,
-    coming: Coming,
     zeros: Any,
 ) -> None:
     words, b_data = (depth + 63) // 64, b.data + j
@@ -123,10 +116,7 @@ def sparse_rows(
     for i in range(m):
         if may_skip and a.marks[i] == 0:
             continue
-        for at in range(0, coming.a_floats, 16):
-            prefetch_far(a.data + (a.rows[i] + depth + at))
-        for at in range(i * coming.b_floats, (i + 1) * coming.b_floats, 16):
-            prefetch_far(coming.b + at)
+        fetch_some(finish.ahead, words * (registers_in(zeros) * 3 // 4 + 1))
         y = starting_value(zeros, j, count, finish)
         for word in range(words):
             bits = a.marks[i * words + word]
@@ -138,23 +128,26 @@ def sparse_rows(
         put(c.data + (c.rows[i] + j), count, y, finish)
 
 
-@shared(ROWS, Marked(FLOATS, OFFSETS, 0, OFFSETS), ROWS, 0, 0, 0, PLAIN, Coming(0, FLOATS, 0))
-def sparse_product(
-    c: Rows, a: Marked, b: Rows, m: int, n: int, depth: int, finish: Finish, coming: Coming
-) -> None:
+@shared(ROWS, Marked(FLOATS, OFFSETS, 0, OFFSETS), ROWS, 0, 0, 0, PLAIN)
+def sparse_product(c: Rows, a: Marked, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
     j = 0
     while j < n:
         registers = (n - j + LANES - 1) // LANES
-        registers = 8 if registers >= 8 else registers & 6 if registers > 1 else 1
+        registers = -(-registers // -(-registers // WIDEST))  # passes of like widths
+        registers = registers & ~1 if registers > 1 else 1
         count = min(n - j, registers * LANES)
-        if registers == 8:
-            sparse_rows(c, a, b, m, j, count, depth, finish, coming, filled(0.0, 8))
+        if registers == 12:
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 12))
+        elif registers == 10:
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 10))
+        elif registers == 8:
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 8))
         elif registers == 6:
-            sparse_rows(c, a, b, m, j, count, depth, finish, coming, filled(0.0, 6))
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 6))
         elif registers == 4:
-            sparse_rows(c, a, b, m, j, count, depth, finish, coming, filled(0.0, 4))
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 4))
         elif registers == 2:
-            sparse_rows(c, a, b, m, j, count, depth, finish, coming, filled(0.0, 2))
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 2))
         else:
-            sparse_rows(c, a, b, m, j, count, depth, finish, coming, filled(0.0, 1))
+            sparse_rows(c, a, b, m, j, count, depth, finish, filled(0.0, 1))
         j += count

@@ -10,7 +10,7 @@ from tinynet.kernels.cpu.machine.hardware import LANES
 from tinynet.kernels.cpu.machine.memory import empty
 from tinynet.kernels.cpu.machine.pointers import clear, prefetch
 from tinynet.kernels.cpu.machine.team import Job, parallel, share, task_count
-from tinynet.kernels.cpu.machine.vectors import filled, load, sum_of_lanes
+from tinynet.kernels.cpu.machine.vectors import filled, load, load_like, sum_of_lanes
 from tinynet.kernels.cpu.product import Pointer
 
 
@@ -77,14 +77,13 @@ def add_score(
 def look_for_faults(job: Job, g: Pointer, size: int, steps: Pointer, halted: Pointer) -> None:
     """Zero times a value is zero, unless the value is infinite or NaN."""
     first, end = share(job, size, LANES)
-    even = odd = filled(0.0, 1)  # two sums, so that neither waits for the other
-    middle = end - (end - first) % (2 * LANES)
-    for i in range(first, middle, 2 * LANES):
-        even += load(g + i, LANES) * 0.0
-        odd += load(g + (i + LANES), LANES) * 0.0
+    many, one = filled(0.0, 8), filled(0.0, 1)  # enough sums that none waits for itself
+    middle = end - (end - first) % (8 * LANES)
+    for i in range(first, middle, 8 * LANES):
+        many += load_like(g + i, 8 * LANES, many) * 0.0
     for i in range(middle, end, LANES):
-        even += load(g + i, end - i) * 0.0
-    if sum_of_lanes(even + odd) != 0 and halted[0] == 0:
+        one += load(g + i, end - i) * 0.0
+    if sum_of_lanes(many) + sum_of_lanes(one) != 0 and halted[0] == 0:
         halted[0] = -steps[0]
 
 

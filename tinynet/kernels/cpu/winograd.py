@@ -5,6 +5,9 @@
 Summed over channels, the * becomes 16 matrix products. Larger tiles would save more, but in this
 size alone each output depends only on its own 3x3 patch: a blank patch gives exactly the bias,
 which keeps ReLU's gradient the same as the readable op's.
+
+A larger kernel is cut into pieces, 5 taps into 2 + 3, which count as further channels. Where a
+piece has no third row or column, G w G' has no fourth. So 5x5 takes 49 multiplications, not 100.
 """
 
 from typing import Any, NamedTuple
@@ -18,49 +21,76 @@ from tinynet.kernels.cpu.machine.jit import inline, inner
 from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, parallel, share
 from tinynet.kernels.cpu.machine.vectors import at_least, filled, load, store, to_bits
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.product import Finish, Matrix, Pointer, Rows, plainly, product
 
-TILES = 48  # transformed at a time
+TILES = 48  # transformed at a time; half as many if the kernel has several pieces
 BOTH_KINDS = 2 * TILES
+TRANSFORM = 192  # what a tile's transform costs, in multiplications
 GAP = 16  # between the 16 planes, so that they fall in different cache sets
+
+
+class Pieces(NamedTuple):
+    """Those with a third row come first. The last of them is the first with a third column."""
+
+    down: int
+    across: int
+    inputs: Pointer  # where each starts, from the start of a tile
+    taps: Pointer  # and in the kernel
 
 
 class Tiling(NamedTuple):
     tiles: int  # in one image
+    batch: int  # tiles at a time
     channels: int
+    depth: int  # pieces * channels
     filters: int
     input_pitch: int
     output_pitch: int
+    pieces: Pieces
     inputs: Pointer  # where each tile of a group of images starts
     outputs: Pointer
-    channel_rows: Pointer  # i * channels
+    depth_rows: Pointer  # i * depth
     filter_rows: Pointer  # i * filters
     steps: Pointer  # i
+    cycle: Pointer  # i % channels
+
+
+def pieces_of(geometry: Geometry) -> Pieces:
+    (height, width), (_, pixels, channels) = geometry.window.size, geometry.padded
+    rows, columns = range(0, height - 2, 2), range(0, width - 2, 2)
+    order = [(rows[-1], j) for j in columns] + [(i, j) for j in columns[::-1] for i in rows[:-1]]
+    i, j = np.transpose(order)
+    return Pieces(len(rows), len(columns), (i * pixels + j) * channels, i * width + j)
 
 
 @cached
 def plan_tiling(geometry: Geometry, images: int) -> Tiling | None:
     """None where the direct product is cheaper."""
-    if geometry.window[:3] != ((3, 3), (1, 1), (1, 1)):
+    size, strides, dilation = geometry.window[:3]
+    if (strides, dilation) != ((1, 1), (1, 1)) or not set(size) <= {3, 5, 7}:
         return None
     (height, width, channels), filters = geometry.padded, geometry.filters
-    rows, columns = height - 2, width - 2
+    (rows, columns), pieces = geometry.positions, pieces_of(geometry)
     # Where a side is odd, the last tile overlaps the one before.
     down, across = (np.minimum(np.arange(0, side, 2), side - 2) for side in (rows, columns))
-    tiles = len(down) * len(across)
-    saves = 16 * tiles * (1 + 12 / channels + 12 / filters) < 0.85 * 9 * rows * columns
+    tiles, count = len(down) * len(across), len(pieces.taps)
+    products = (3 * pieces.down + 1) * (3 * pieces.across + 1)
+    transforms = TRANSFORM * (1 / channels + count / filters * max(1, LANES / channels))
+    saves = tiles * (products + transforms) < 0.85 * size[0] * size[1] * rows * columns
     if min(rows, columns) < 2 or not saves or images * tiles < 64:
         return None
     n, i, j = np.meshgrid(np.arange(plan_conv(geometry).group), down, across, indexing="ij")
     inputs = (((n * height + i) * width + j) * channels).ravel()
     outputs = (((n * rows + i) * columns + j) * filters).ravel()
-    steps = np.arange(max(TILES, channels))
-    sizes = (tiles, channels, filters, width * channels, columns * filters)
-    return Tiling(*sizes, inputs, outputs, steps * channels, steps * filters, steps)
+    steps = np.arange(max(TILES, depth := count * channels))
+    batch = TILES if count == 1 else TILES // 2
+    sizes = (tiles, batch, channels, depth, filters, width * channels, columns * filters)
+    tables = (inputs, outputs, steps * depth, steps * filters, steps, steps % channels)
+    return Tiling._make([*sizes, pieces, *tables])
 
 
 def scratch_size(tiling: Tiling) -> int:
-    return 16 * (TILES * (tiling.channels + tiling.filters) + 2 * GAP)
+    return 16 * (tiling.batch * (tiling.depth + tiling.filters) + 2 * GAP)
 
 
 @inline
@@ -93,34 +123,44 @@ def times_a(a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @inline
-def kernel_row(source: Pointer, pitch: int, count: int) -> Any:
-    return times_g(
-        load(source, count), load(source + pitch, count), load(source + 2 * pitch, count)
-    )
+def kernel_row(source: Pointer, pitch: int, count: int, is_wide: bool) -> Any:
+    third = load(source + 2 * pitch, count) if is_wide else filled(0.0, 1)
+    return times_g(load(source, count), load(source + pitch, count), third)
 
 
 @parallel
-def transform_kernel(job: Job, u: Pointer, w: Pointer, size: int) -> None:
-    """(3, 3, size) -> (4, 4, size), where size is channels * filters."""
-    first, end = share(job, size, LANES)
-    for i in range(first, end, LANES):
-        count = end - i
-        a, b = kernel_row(w + i, size, count), kernel_row(w + (i + 3 * size), size, count)
-        c = kernel_row(w + (i + 6 * size), size, count)
-        for j in range(4):
-            store_four(u + (j * size + i), 4 * size, count, times_g(a[j], b[j], c[j]))
+def transform_kernel(job: Job, u: Pointer, w: Pointer, size: int, pieces: Pieces) -> None:
+    """(rows, columns, size) -> (4, 4, pieces, size), where size is channels * filters."""
+    (first, end), (down, across, _, taps) = share(job, size, LANES), pieces
+    plane, pitch, zeros = down * across * size, (2 * across + 1) * size, filled(0.0, 1)
+    for p in range(down * across):
+        is_wide = 0 <= p - (across - 1) < down
+        for i in range(first, end, LANES):
+            count, top = end - i, w + (taps[p] * size + i)
+            a, b = (
+                kernel_row(top, size, count, is_wide),
+                kernel_row(top + pitch, size, count, is_wide),
+            )
+            c = (
+                kernel_row(top + 2 * pitch, size, count, is_wide)
+                if p < across
+                else (zeros, zeros, zeros, zeros)
+            )
+            for j in range(4):
+                target = u + (j * plane + p * size + i)
+                store_four(target, 4 * plane, count, times_g(a[j], b[j], c[j]))
 
 
 @inline
 def is_flat(d: Pointer, plan: Tiling) -> bool:
-    """Whether a tile's 16 pixels are all alike, as they are in a picture's blank parts."""
-    three_pixels = 3 * plan.channels
-    for i in range(4):
+    """Whether a tile's pixels are all alike, as they are in a picture's blank parts."""
+    run = (2 * plan.pieces.across + 1) * plan.channels  # all of a row but its last pixel
+    for i in range(2 * plan.pieces.down + 2):
         row = d + i * plan.input_pitch
-        for k in range(0, three_pixels, LANES):
-            values = load(row + k, three_pixels - k)
-            differs = to_bits(values != load(row + (k + plan.channels), three_pixels - k))
-            if differs | to_bits(values != load(d + k, three_pixels - k)):
+        for k in range(0, run, LANES):
+            values = load(row + k, run - k)
+            differs = to_bits(values != load(row + (k + plan.channels), run - k))
+            if differs | to_bits(values != load(d + k, run - k)):
                 return False
     return True
 
@@ -138,10 +178,10 @@ def convolve_tiles(
         else:
             slot, varied = varied, varied + 1
         inputs[slot], outputs[slot] = plan.inputs[t], plan.outputs[t]
-        if varied == TILES or t == last:
+        if varied == plan.batch or t == last:
             varied_tiles(Rows(y, outputs), Rows(x, inputs), u, varied, plan, finish, spare)
             varied = 0
-        if flat == TILES or t == last:
+        if flat == plan.batch or t == last:
             places = Rows(y, outputs + TILES), Rows(x, inputs + TILES)
             flat_tiles(places[0], places[1], u, flat, plan, finish, spare)
             flat = 0
@@ -152,10 +192,10 @@ def flat_tiles(
     y: Rows, x: Rows, u: Pointer, tiles: int, plan: Tiling, finish: Finish, m: Pointer
 ) -> None:
     """B' d B is zero but for its element (1, 1), which is 4 d. So one product of the 16 is left."""
-    channels, filters, plain = plan.channels, plan.filters, Finish(False, False, u, NO_FLOOR)
-    pixels = Matrix(x.data, x.rows, plan.steps)
-    weights = Rows(u + 5 * channels * filters, plan.filter_rows)
-    product(Rows(m, plan.filter_rows), pixels, weights, tiles, filters, channels, plain)
+    depth, filters, plain = plan.depth, plan.filters, plainly(False, u, finish.ahead)
+    pixels = Matrix(x.data, x.rows, plan.cycle)
+    weights = Rows(u + 5 * depth * filters, plan.filter_rows)
+    product(Rows(m, plan.filter_rows), pixels, weights, tiles, filters, depth, plain)
     for t in range(tiles):
         for k in range(0, filters, LANES):
             count, target = filters - k, y.data + (y.rows[t] + k)
@@ -165,28 +205,47 @@ def flat_tiles(
                 store(target + (i // 2 * plan.output_pitch + i % 2 * filters), count, value)
 
 
+@inline
+def transform_tile(v: Pointer, plane: int, d: Pointer, plan: Tiling) -> None:
+    channels, pitch = plan.channels, plan.input_pitch
+    for k in range(0, channels, LANES):
+        count = channels - k
+        a = times_b(*load_four(d + k, channels, count))
+        b = times_b(*load_four(d + (pitch + k), channels, count))
+        c = times_b(*load_four(d + (2 * pitch + k), channels, count))
+        e = times_b(*load_four(d + (3 * pitch + k), channels, count))
+        for j in range(4):
+            store_four(v + (j * plane + k), 4 * plane, count, times_b(a[j], b[j], c[j], e[j]))
+
+
 @inner
 def varied_tiles(
     y: Rows, x: Rows, u: Pointer, tiles: int, plan: Tiling, finish: Finish, spare: Pointer
 ) -> None:
-    channels, filters, plain = plan.channels, plan.filters, Finish(False, False, u, NO_FLOOR)
-    v_plane, m_plane = TILES * channels + GAP, TILES * filters + GAP
+    channels, depth, filters = plan.channels, plan.depth, plan.filters
+    (down, across, starts, _), plain = plan.pieces, plainly(False, u, finish.ahead)
+    v_plane, m_plane = plan.batch * depth + GAP, plan.batch * filters + GAP
     v, m = spare, spare + 16 * v_plane
     for t in range(tiles):
-        for k in range(0, channels, LANES):
-            count, d = channels - k, x.data + (x.rows[t] + k)
-            a = times_b(*load_four(d, channels, count))
-            b = times_b(*load_four(d + plan.input_pitch, channels, count))
-            c = times_b(*load_four(d + 2 * plan.input_pitch, channels, count))
-            e = times_b(*load_four(d + 3 * plan.input_pitch, channels, count))
-            for j in range(4):
-                target = v + (j * v_plane + t * channels + k)
-                store_four(target, 4 * v_plane, count, times_b(a[j], b[j], c[j], e[j]))
+        for piece in range(down * across):
+            source, target = (
+                x.data + (x.rows[t] + starts[piece]),
+                v + (t * depth + piece * channels),
+            )
+            transform_tile(target, v_plane, source, plan)
     for plane in range(16):
+        first = (across - 1) * channels if plane % 4 == 3 else 0
+        end = (
+            across * channels
+            if plane >= 12
+            else first + down * channels
+            if plane % 4 == 3
+            else depth
+        )
         sums = Rows(m + plane * m_plane, plan.filter_rows)
-        inputs = Matrix(v + plane * v_plane, plan.channel_rows, plan.steps)
-        weights = Rows(u + plane * channels * filters, plan.filter_rows)
-        product(sums, inputs, weights, tiles, filters, channels, plain)
+        inputs = Matrix(v + (plane * v_plane + first), plan.depth_rows, plan.steps)
+        weights = Rows(u + (plane * depth + first) * filters, plan.filter_rows)
+        product(sums, inputs, weights, tiles, filters, end - first, plain)
     for t in range(tiles):
         for k in range(0, filters, LANES):
             count, s = filters - k, m + (t * filters + k)

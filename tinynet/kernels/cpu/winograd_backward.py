@@ -15,15 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinynet.kernels.caches import cached
+from tinynet.kernels.cpu.ahead import QUEUE, emptied, expect
 from tinynet.kernels.cpu.conv_plan import Gate, Geometry
 from tinynet.kernels.cpu.copying import add_column_sums, add_to, copy, fill, transpose
 from tinynet.kernels.cpu.dropout import undo_relu
 from tinynet.kernels.cpu.machine.hardware import LANES
 from tinynet.kernels.cpu.machine.jit import inner
 from tinynet.kernels.cpu.machine.memory import NOTHING, empty
+from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.machine.vectors import filled, store
-from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, product
+from tinynet.kernels.cpu.product import Matrix, Pointer, Rows, plainly, product
 from tinynet.kernels.cpu.toom_cook import (
     apply_a,
     apply_b,
@@ -82,6 +84,16 @@ def plan_bands(geometry: Geometry, images: int, needs_dx: bool) -> Bands | None:
 
     x = side(*geometry.image, *(before for before, _ in geometry.margins))
     return Bands(down, across, group, x, side(rows, columns, filters), steps)
+
+
+@inner
+def span(first: int, end: int, side: Side, down: int) -> tuple[int, int]:
+    """Roughly where some bands start, and how many floats they have."""
+    top, bottom = (
+        first // down * side.height + first % down * 4,
+        end // down * side.height + end % down * 4,
+    )
+    return top * side.row, (bottom - top + (end > first)) * side.row
 
 
 @inner
@@ -174,7 +186,7 @@ def backward(
     fill(x_band, 6 * plan.x.pitch, 0.0)
     fill(z_band, 6 * plan.z.pitch, 0.0)
 
-    first, end = share(job, images * plan.down, plan.down)
+    (first, end), ahead = share(job, images * plan.down, plan.down), on_stack(QUEUE, np.int64)
     for start in range(first, end, plan.group):
         bands = min(plan.group, end - start)
         for b in range(bands):
@@ -187,7 +199,15 @@ def backward(
                 fetch(x_band, x, Gate(x, False, 1.0), start + b, 6, plan.x, plan.down)
                 transform_input(v + b * plan.across * channels, x_band, plan.x, plan.across)
         tiles = bands * plan.across
-        adding, plain = Finish(start > first, False, u, NO_FLOOR), Finish(False, False, u, NO_FLOOR)
+        now, then = start + bands, min(start + bands + plan.group, end)
+        at, count = span(now, then, plan.z, plan.down)
+        expect(emptied(ahead), g + at, count)
+        expect(ahead, gate.y + at, count * gate.is_relu)
+        at, count = span(now, then, plan.x, plan.down)
+        expect(ahead, x + at, count * needs[1])
+        at, count = span(start, now, plan.x, plan.down)
+        expect(ahead, dx + at, count * needs[0])
+        adding, plain = plainly(start > first, u, ahead), plainly(False, u, ahead)
         for p in range(36):
             inputs, slopes = v + p * plan.x.plane, m + p * plan.z.plane
             if needs[1]:

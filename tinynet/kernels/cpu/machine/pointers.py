@@ -57,6 +57,14 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 @intrinsic
+def address(_: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.ptrtoint(builder.extract_value(args[0], 0), I64)
+
+    return types.int64(pointer), emit
+
+
+@intrinsic
 def words_at(_: Any, address: Any) -> Any:
     """A pointer to integers, with no bounds."""
 

@@ -180,23 +180,16 @@ def registers_in(_: Any, vector: Any) -> Any:
     return types.int64(vector), lambda *_: I64(vector.registers)
 
 
-def reduction(name: str, *start: Any) -> Any:
-    def define(_: Any, x: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            function = f"llvm.vector.reduce.{name}.v{LANES}f32"
-            total = call(
-                builder, function, ir.FloatType(), *start, builder.extract_value(args[0], 0)
-            )
-            total.fastmath.add("reassoc")
-            return total
+@intrinsic
+def sum_of_lanes(_: Any, x: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        added = functools.reduce(builder.fadd, cgutils.unpack_tuple(builder, args[0]))
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        total = call(builder, name, ir.FloatType(), ir.FloatType()(0), added)
+        total.fastmath.add("reassoc")
+        return total
 
-        return types.float32(x), emit
-
-    return intrinsic(define)
-
-
-sum_of_lanes = reduction("fadd", ir.FloatType()(0))
-max_of_lanes = reduction("fmax")  # passes over NaN
+    return types.float32(x), emit
 
 
 # ---- Memory
