@@ -10,12 +10,12 @@ import numpy as np, tinynet as tn
 from tinynet.recipes import RECIPES
 x, y = np.random.default_rng(0).random((256, 28, 28, 1), "float32"), np.eye(10)[np.arange(256) % 10]
 model = RECIPES["fashion-cnn"].build((28, 28, 1))
-history = model.fit(x, y, epochs=2, verbose=0)
+history = model.fit(x, y, epochs=2)
 model.predict(x, verbose=0)
 """
 
 SETTINGS = """
-import logging, os, random, signal, sys, warnings
+import logging, multiprocessing, os, random, signal, sys, warnings
 import matplotlib, numpy as np, threadpoolctl
 
 def settings():
@@ -34,6 +34,7 @@ def settings():
         "Ctrl-C": signal.getsignal(signal.SIGINT),
         "logging": (logging.root.level, list(logging.root.handlers)),
         "recursion": sys.getrecursionlimit(),
+        "start method": multiprocessing.get_start_method(allow_none=True),
         "generators": (random.getstate(), np.random.get_state()[1].tobytes()),
     }
 

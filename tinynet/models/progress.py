@@ -30,9 +30,9 @@ class Progress:
     def __enter__(self) -> "Progress":
         if self.verbose in ("auto", 1) and self.steps != 1:
             with uninterrupted():
-                from tqdm import tqdm
+                from tinynet.bars import Bar
 
-            self.bar = tqdm(
+            self.bar = Bar(
                 desc=self.title,
                 total=self.steps,
                 bar_format=BAR if self.steps else "{desc} {n_fmt}{postfix}",
