@@ -254,9 +254,25 @@ print(THREADS)
     assert python("-c", script, NUMBA_NUM_THREADS="5").stdout == "5\n"
 
 
+def test_two_kernels_of_one_name_stay_apart():
+    from tinynet.kernels.cpu.machine.tape import Tape
+    from tinynet.kernels.cpu.machine.team import parallel
+
+    def kernel_that_stores(values):
+        @parallel
+        def store(job, y):
+            y[0] = values[0]
+
+        return store
+
+    ys = np.zeros((2, 1), "float32")
+    Tape(lambda _: [kernel_that_stores((i + 3,))(1, ys[i]) for i in (0, 1)], 0).play(b"", 1)
+    assert ys.ravel().tolist() == [3, 4]
+
+
 def test_waiting_threads_pause():
     from tinynet.kernels.cpu.machine import hardware, team, units
 
     for unit in team.TEAM_UNITS:
-        assembly = hardware.target_machine().emit_assembly(units.linked_module(unit))
+        assembly = hardware.target_machine().emit_assembly(units.linked_module(unit, "waiter"))
         assert re.search(r"\tpause" if "x86" in llvm.get_default_triple() else r"\tisb", assembly)

@@ -53,6 +53,8 @@ class Source:
         self.packages = {"tinynet", unit.function.__module__.partition(".")[0]}
         self.digest = digest(LANGUAGE_DIGEST, self.body(unit.function), self.outline(unit.kinds))
         self.name = f"{unit.symbol}.{SETTING}.o"
+        # Two functions may have one name, as when a notebook's cell is edited and run again.
+        self.symbol = unit.symbol + ("" if unit.function in SHARED else self.digest.hex()[:12])
 
     def outline(self, x: Any) -> Any:
         x = x._defn if isinstance(x, _Intrinsic) else x
@@ -64,6 +66,8 @@ class Source:
             return x.__qualname__, is_ours and x not in self.seen and self.body(x)
         if isinstance(x, tuple | list):
             return [self.outline(member) for member in x]
+        if isinstance(x, frozenset):
+            return sorted(map(repr, x))
         if isinstance(x, np.ndarray):
             return x.tolist()
         is_plain = isinstance(x, int | float | str | slice | range | np.generic | np.dtype)

@@ -67,13 +67,13 @@ def count_words(context: Any, kind: Any) -> int:
     return 0 if kind == types.none else getattr(context.get_value_type(kind), "count", 1)
 
 
-def linked_module(unit: Unit) -> llvm.ModuleRef:
+def linked_module(unit: Unit, symbol: str) -> llvm.ModuleRef:
     kinds, is_task = tuple(map(numba_type, unit.kinds)), unit.kinds[0] == JOB
     result = translated(unit.function, kinds, True)
     context = result.target_context
     count = 3 if is_task else sum(count_words(context, kind) for kind in kinds)
-    outer = context.create_module(unit.symbol)
-    entry = ir.Function(outer, ir.FunctionType(ir.VoidType(), [I64] * count), unit.symbol)
+    outer = context.create_module(symbol)
+    entry = ir.Function(outer, ir.FunctionType(ir.VoidType(), [I64] * count), symbol)
     builder, words = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
     if is_task:  # its words start with the number of tasks
         address, task, thread = entry.args
@@ -87,11 +87,11 @@ def linked_module(unit: Unit) -> llvm.ModuleRef:
     return module
 
 
-def object_code(unit: Unit) -> bytes:
-    module, machine = linked_module(unit), target_machine()
+def object_code(unit: Unit, symbol: str) -> bytes:
+    module, machine = linked_module(unit, symbol), target_machine()
     module.data_layout = str(machine.target_data)
     for each in (*module.functions, *module.global_variables):
-        if not each.is_declaration and each.name != unit.symbol:
+        if not each.is_declaration and each.name != symbol:
             each.linkage = "internal"
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -49,7 +49,8 @@ def load(units: Iterable[Unit]) -> None:
             for code in codes.values():
                 engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             engine().finalize_object()
-            addresses.update({unit: engine().get_function_address(unit.symbol) for unit in codes})
+            for unit in codes:
+                addresses[unit] = engine().get_function_address(sources[unit].symbol)
 
 
 @functools.cache
@@ -90,7 +91,7 @@ class Workshop:
 
     def compile(self, unit: Unit) -> None:
         with uninterrupted():
-            self.finish(unit, object_code(unit))
+            self.finish(unit, object_code(unit, self.sources[unit].symbol))
 
     def finish(self, unit: Unit, code: bytes) -> None:
         self.codes[unit] = code
@@ -121,5 +122,5 @@ def send(message: object, pipe: Any) -> None:
 def serve() -> None:
     send("ready", sys.stdout.buffer)
     while True:
-        unit = pickle.load(sys.stdin.buffer)
-        send((Source(unit).digest, object_code(unit)), sys.stdout.buffer)
+        source = Source(unit := pickle.load(sys.stdin.buffer))
+        send((source.digest, object_code(unit, source.symbol)), sys.stdout.buffer)
