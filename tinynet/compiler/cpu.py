@@ -40,7 +40,7 @@ class Code:
         addresses = [x.ctypes.data + start * x.itemsize for x, start in zip(arrays, starts)]
         # To share out a small weight's update would take the weight from the core that uses it.
         is_update = len(set(addresses)) < len(addresses)
-        tasks = task_count(self.work // 8 if is_update else self.work, self.items, 2)
+        tasks = task_count(self.work * LANES // 128 if is_update else self.work, self.items, 2)
         mode.tape.add(self.address, [tasks, *addresses], arrays)
 
 

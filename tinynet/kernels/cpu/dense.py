@@ -164,7 +164,8 @@ def plan(m: int, n: int, depth: int, a_is_transposed: bool, b_is_transposed: boo
     split = min(moved, key=moved.__getitem__)
     most = {BY_ROWS: -(-m // 8), BY_COLUMNS: n // 64, BY_DEPTH: -(-depth // 64)}[split]
     most = min(most, THREADS * (1 if split == BY_DEPTH else 1 + most // 64))
-    tasks = task_count(max(m, 4) * depth * -(-n // LANES) // 2, most)
+    lanes = LANES if m >= 4 else 16  # a few rows wait for memory, whatever the registers
+    tasks = task_count(max(m, 4) * depth * -(-n // lanes) // 2, most)
     return tasks, Shape(m, n, depth, a_is_transposed, b_is_transposed, split)
 
 

@@ -32,7 +32,7 @@ from tinynet.kernels.cpu.machine.units import JOB, Job, Unit
 from tinynet.kernels.cpu.machine.words import kind_of
 
 LOOKS = 512  # between yields of the CPU: about 10 microseconds, where a yield takes one
-IDLE_YIELDS = 150  # before a helper sleeps
+IDLE_YIELDS = 600  # before a helper sleeps: longer than the Python between two large steps
 # The instruction that tells a core that it is only waiting, so that its other thread gets the time.
 X86, ARM = ("llvm.x86.sse2.pause", ()), ("llvm.aarch64.isb", (15,))
 PAUSE = {"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(get_default_triple().partition("-")[0])
