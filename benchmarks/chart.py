@@ -17,7 +17,7 @@ GROUPS = {
 def main() -> None:
     parts = re.split(r"^## (.*)$", (DOCS / "performance.md").read_text(), flags=re.MULTILINE)
     sections = dict(zip(parts[1::2], parts[2::2]))
-    figure = Figure(figsize=(7.5, 7.5), dpi=110, layout="constrained")
+    figure = Figure(figsize=(7.5, 9.5), dpi=110, layout="constrained")
     axes = figure.subplots()
     for heading, (label, colour, suffix) in GROUPS.items():
         rows = re.findall(r"^\| `(\S+)` \|.*\*\*([\d.]+)x\*\*", sections[heading], re.MULTILINE)

@@ -2,6 +2,7 @@
 
 Each contender runs each of its settings in a fresh process, and its best one counts. That takes
 hours for all the tables. With --survey FILE, later runs leave out what was far behind.
+The order differs from one CPU to another, so keep a file for each, and one for --avx2.
 """
 
 import argparse
