@@ -25,6 +25,7 @@ from tinynet.kernels.cpu.sparse import (
     sparse_is_faster,
     sparse_product,
 )
+from tinynet.kernels.cpu.tables import odd_lines
 from tinynet.kernels.registry import Result
 
 ROWS, COLUMNS = 256, 128  # of `c` at a time
@@ -32,7 +33,7 @@ PANEL = 8192  # floats of `b` at a time, which fit the first-level cache
 DEEPEST = 256
 NEAR = 1 << 16  # floats; smaller operands are in the cache already
 MARKS = ROWS * DEEPEST // 64
-A_PITCH = ROWS + 16  # an odd number of cache lines
+A_PITCH = odd_lines(ROWS)
 A_BLOCK = A_PITCH * DEEPEST // 4
 BY_ROWS, BY_COLUMNS, BY_DEPTH = range(3)
 

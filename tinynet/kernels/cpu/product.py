@@ -12,6 +12,7 @@ import numpy as np
 from tinynet.kernels.cpu.ahead import Queue, fetch_some
 from tinynet.kernels.cpu.machine.hardware import LANES, REGISTERS
 from tinynet.kernels.cpu.machine.jit import inline, inner
+from tinynet.kernels.cpu.machine.memory import NOTHING
 from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.units import shared
 from tinynet.kernels.cpu.machine.vectors import (
@@ -55,8 +56,8 @@ class Finish(NamedTuple):
     ahead: Queue = NOTHING_AHEAD  # what to fetch meanwhile
 
 
-FLOATS, OFFSETS = np.empty(0, np.float32), np.empty(0, np.intp)
-ROWS, PLAIN = Rows(FLOATS, OFFSETS), Finish(False, False, FLOATS, NO_FLOOR)
+OFFSETS = np.empty(0, np.intp)
+ROWS, PLAIN = Rows(NOTHING, OFFSETS), Finish(False, False, NOTHING, NO_FLOOR)
 
 
 @inline
@@ -190,7 +191,7 @@ def in_pairs(
     return 0
 
 
-@shared(ROWS, Matrix(FLOATS, OFFSETS, OFFSETS), ROWS, 0, 0, 0, PLAIN)
+@shared(ROWS, Matrix(NOTHING, OFFSETS, OFFSETS), ROWS, 0, 0, 0, PLAIN)
 def product(c: Rows, a: Matrix, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
     j = done = 0
     if 2 * n <= LANES and REGISTERS == 32:

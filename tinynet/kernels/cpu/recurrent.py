@@ -20,6 +20,7 @@ from tinynet.kernels.cpu.machine.memory import NOTHING, empty
 from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.product import NO_FLOOR, Finish, Matrix, Pointer, Rows, plainly, product
+from tinynet.kernels.cpu.tables import odd_lines
 from tinynet.kernels.registry import Result
 from tinynet.ops.recurrent import Cell, gru_step, lstm_step, simple_step
 
@@ -65,11 +66,6 @@ class Inputs(NamedTuple):
     has_c: bool
 
 
-def pitch_for(length: int) -> int:
-    """An odd number of cache lines, so that rows spread over all of a cache's sets."""
-    return (-(-length // 16) | 1) * 16
-
-
 @cached
 def plan_loop(
     kind: Kind, gates: int, shape: Shape, backwards: bool, outputs: int, slots: int
@@ -77,7 +73,7 @@ def plan_loop(
     (_, steps, features), units, width = shape, kind.units, gates * kind.units
     x_at, echo_at = units * (3 if kind.cell == SIMPLE else 6), width * (kind.cell == GRU)
     record, z, packed, turned = map(
-        pitch_for, (x_at + features, echo_at + width, width, units + features)
+        odd_lines, (x_at + features, echo_at + width, width, units + features)
     )
     counting = np.arange(max(DEPTH, width, features, 2))
     tables = (counting * n for n in (1, record, z, steps * features, width, packed, turned, units))
@@ -287,8 +283,8 @@ def recurrence(
     records = empty((batch, slots, plan.record_rows[1]))
     work = batch * steps * (features + units) * -(-width // LANES)
     tasks = task_count(work, most=min(THREADS, -(-batch // 4)))
-    z_pitch = pitch_for(plan.echo_at + width)
-    rooms = scratch((features + units) * pitch_for(width), GROUP * z_pitch)
+    z_pitch = odd_lines(plan.echo_at + width)
+    rooms = scratch((features + units) * odd_lines(width), GROUP * z_pitch)
     forward(tasks, y, records, given, plan, drops, rooms)
 
     def gradients(g: np.ndarray, needs: list[bool]) -> tuple[Any, ...]:
@@ -296,7 +292,7 @@ def recurrence(
         dx, partials = empty(x.shape if needs[0] else 0), empty(tasks * size)
         dh, d_carry, total = empty((batch, units)), empty((batch, units)), empty(size)
         slopes = (needs[0], dx, dh, d_carry, partials)
-        rooms = scratch(width * pitch_for(units + features), DEPTH * z_pitch)
+        rooms = scratch(width * odd_lines(units + features), DEPTH * z_pitch)
         backward(tasks, slopes, g, records, given, plan, drops, rooms)
         add_up(task_count(size, size), total, partials, tasks, size, NO_FLOOR, NO_DROPOUT)
         dw, du, db = np.split(total.reshape(-1, width), [features, features + units])

@@ -8,6 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from tinynet.kernels.cpu.ahead import fetch_some
 from tinynet.kernels.cpu.machine.hardware import LANES
 from tinynet.kernels.cpu.machine.jit import inner
+from tinynet.kernels.cpu.machine.memory import NOTHING
 from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.units import shared
 from tinynet.kernels.cpu.machine.vectors import (
@@ -21,7 +22,6 @@ from tinynet.kernels.cpu.machine.vectors import (
     where,
 )
 from tinynet.kernels.cpu.product import (
-    FLOATS,
     OFFSETS,
     PLAIN,
     ROWS,
@@ -128,7 +128,7 @@ def sparse_rows(
         put(c.data + (c.rows[i] + j), count, y, finish)
 
 
-@shared(ROWS, Marked(FLOATS, OFFSETS, 0, OFFSETS), ROWS, 0, 0, 0, PLAIN)
+@shared(ROWS, Marked(NOTHING, OFFSETS, 0, OFFSETS), ROWS, 0, 0, 0, PLAIN)
 def sparse_product(c: Rows, a: Marked, b: Rows, m: int, n: int, depth: int, finish: Finish) -> None:
     j = 0
     while j < n:

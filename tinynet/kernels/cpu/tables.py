@@ -18,6 +18,11 @@ def pitches(shape: Shape) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
+def odd_lines(floats: int) -> int:
+    """A pitch of an odd number of cache lines, so that rows spread over all of a cache's sets."""
+    return (-(-floats // 16) | 1) * 16
+
+
 def window_origins(shape: Shape, window: Window) -> np.ndarray:
     """Where each window starts in a padded (batch, *space, channels): (batch, *positions)."""
     steps = [pitch * stride for pitch, stride in zip(pitches(shape), (1, *window.strides))]

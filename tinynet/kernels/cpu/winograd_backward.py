@@ -26,6 +26,7 @@ from tinynet.kernels.cpu.machine.pointers import on_stack
 from tinynet.kernels.cpu.machine.team import Job, own, parallel, scratch, share, task_count
 from tinynet.kernels.cpu.machine.vectors import filled, store
 from tinynet.kernels.cpu.product import Matrix, Pointer, Rows, plainly, product
+from tinynet.kernels.cpu.tables import odd_lines
 from tinynet.kernels.cpu.toom_cook import (
     apply_a,
     apply_b,
@@ -56,11 +57,6 @@ class Bands(NamedTuple):
     x: Side
     z: Side
     steps: Pointer  # i
-
-
-def odd_lines(floats: int) -> int:
-    """A pitch at which rows fall in different cache sets."""
-    return (-(-floats // 16) | 1) * 16
 
 
 @cached
